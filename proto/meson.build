@@ -1,0 +1,8 @@
+proto_sources = files('bell.c', 'error.c', 'message.c', 'sleeper.c', 'slots.c', 'text.c', 'thread.c')
+subdir('packets')
+
+proto = declare_dependency(
+  link_with: static_library('proto', proto_sources, include_directories: top,
+                            implicit_include_directories: false, dependencies: [jansson, threads]),
+  include_directories: top,
+  dependencies: [jansson, threads])

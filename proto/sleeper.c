@@ -1,0 +1,58 @@
+#include "proto/sleeper.h"
+
+#include "proto/bell.h"
+#include "proto/error.h"
+
+/* Longer than a drain step, so that neither side makes a system call while pages flow. */
+#define SPIN_TIME (200 * MICROSECOND)
+
+void sleeper_wake_mover(const struct sleeper *sleeper) {
+    word_fence();
+    if (word_load(&sleeper->state->mover_asleep))
+        bell_ring(sleeper->bell);
+}
+
+static int spin(struct need *need, uint64_t deadline) {
+    int met = need->check(need);
+    if (met || !deadline)
+        return met;
+
+    uint64_t start = now_ns();
+    uint64_t end = MIN(deadline, start + SPIN_TIME);
+    for (uint64_t now = start; !met && now < end; now = now_ns()) {
+        spin_turn(now - start);
+        met = need->check(need);
+    }
+    return met;
+}
+
+static void set_alarm(struct alarm *alarm, const struct need *need) {
+    word_store(&alarm->position, need->position);
+    word_store(&alarm->run, need->run);
+    word_store(&alarm->serial, word_load(&alarm->serial) + 1);
+    word_fence();
+}
+
+int sleeper_wait(const struct sleeper *sleeper, struct need *need, uint64_t deadline) {
+    int met = spin(need, deadline);
+
+    while (!met) {
+        int closed = bell_clear(sleeper->bell);
+        uint64_t position = need->position;
+        uint64_t run = need->run;
+        set_alarm(sleeper->alarm, need);
+        met = need->check(need);
+        if (met) {
+            /* The mover may have missed the alarm. It rings now, for the sake of a later poll(). */
+            sleeper_wake_mover(sleeper);
+        } else if (word_load(&sleeper->state->removed)) {
+            return fail(-EIDRM, "feed %s was removed", sleeper->state->name);
+        } else if (closed) {
+            return closed;
+        } else if (need->position == position && need->run == run) {
+            TRY(bell_wait(sleeper->bell, deadline));
+            met = need->check(need);
+        }
+    }
+    return MIN(met, 0);
+}
