@@ -1,0 +1,68 @@
+#include "cuda/device.h"
+
+#include <strings.h>
+
+#include "proto/error.h"
+
+int device_open(const char *which, struct device **device) {
+    if (strcasecmp(which, "host") == 0)
+        return host_device_open(device);
+#if HAVE_CUDA
+    return cuda_device_open(which, device);
+#else
+    return fail(-ENODEV,
+                "cannot use GPU %s, as this build has no CUDA: install the CUDA toolkit and build "
+                "again, or use the GPU \"host\"",
+                which);
+#endif
+}
+
+void device_close(struct device *device) {
+    if (device)
+        device->ops->close(device);
+}
+
+/* Each side counts itself in and then looks at the other, so one of them always gives way. */
+void device_quiet_begin(struct device *device) {
+    word_add(&device->quiet_wanted, 1);
+    word_fence();
+    while (word_load(&device->residents))
+        sleep_ns(20 * MICROSECOND);
+}
+
+void device_quiet_end(struct device *device) {
+    word_add(&device->quiet_wanted, -1);
+}
+
+bool device_resident_begin(struct device *device) {
+    word_add(&device->residents, 1);
+    word_fence();
+    if (!device_wants_quiet(device))
+        return true;
+    device_resident_end(device);
+    return false;
+}
+
+void device_resident_end(struct device *device) {
+    word_add(&device->residents, -1);
+}
+
+int device_load(struct device *device, const struct kernel *kernel, struct function **function) {
+    device_quiet_begin(device);
+    int r = device->ops->load(device, kernel, function);
+    device_quiet_end(device);
+    return r;
+}
+
+int device_pin(struct device *device, void *host, size_t size, bool read_only, void **on_device) {
+    device_quiet_begin(device);
+    int r = device->ops->pin(device, host, size, read_only, on_device);
+    device_quiet_end(device);
+    return r;
+}
+
+void device_unpin(struct device *device, void *host) {
+    device_quiet_begin(device);
+    device->ops->unpin(device, host);
+    device_quiet_end(device);
+}

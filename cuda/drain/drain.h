@@ -1,0 +1,53 @@
+/*
+ * The drain moves pages from slots to a ring. Its owner says how far it may go, and calls
+ * drain_step() in a loop, from one thread at a time.
+ */
+#pragma once
+
+#include "cuda/memory.h"
+#include "cuda/route.h"
+#include "proto/feed.h"
+
+struct drain_plan {
+    struct device *device;
+    const struct feed_shape *shape;
+    const struct memory *slots, *ring;
+    const struct memory *relay; /* only for GPU slots; NULL rules the relay route out */
+    const struct page *table;   /* gives the lengths; NULL if all pages are full */
+    enum route route;           /* dma, relay or kernel */
+    unsigned sms;               /* the most that the kernel route may use */
+};
+
+/* Pages before `freed` have left their slots, and those before `landed` are in the ring. */
+struct drain_progress {
+    uint64_t freed, landed;
+};
+
+struct drain;
+
+/* Goes on from `start`. Pages between its two cursors are in the relay buffer. */
+int drain_create(const struct drain_plan *, struct drain_progress start, struct drain **);
+/* Waits for the copies in flight. */
+void drain_free(struct drain *);
+DEFINE_AUTO(struct drain, drain_free)
+
+/*
+ * Starts to move the pages before `end`, and reports how far the copies have come. Returns the
+ * route in use: a copy engine stands in for the kernel during the device's quiet spells.
+ */
+int drain_step(struct drain *, uint64_t end, struct drain_progress *);
+
+/* Ends the resident kernel, once every page has landed. The next step starts it again. */
+int drain_rest(struct drain *);
+
+/*
+ * Resolves `auto` and returns the route. Where there is a choice it times each route for a few
+ * milliseconds, so the slots and the ring must not be in use yet.
+ */
+int drain_choose(const struct drain_plan *);
+
+/* The bytes of a page that the producer filled. */
+static inline uint64_t drain_page_length(const struct drain_plan *plan, uint64_t position) {
+    return plan->table ? plan->table[position % plan->shape->table_pages].length
+                       : plan->shape->page_size;
+}

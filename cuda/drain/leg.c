@@ -1,0 +1,144 @@
+#include "cuda/drain/leg.h"
+
+#include <string.h>
+
+#include "proto/error.h"
+
+#define LANES_MAX 8
+#define TUNE(name, value) (getenv(name) ? (uint64_t)atol(getenv(name)) : (uint64_t)(value))
+
+/* A buffer of pages. The ring has no count: it is addressed in bytes and never needs a split. */
+struct side {
+    char *base;
+    uint64_t pitch, count;
+};
+
+/* A stream with at most one copy in flight. */
+struct lane {
+    struct stream *stream;
+    uint64_t end;
+};
+
+struct leg {
+    const struct drain_plan *plan;
+    struct side from, to;
+    bool from_host;
+    uint64_t batch_max;
+    uint64_t started, ended; /* copies; copy n is on lane n % lane_count */
+    unsigned lane_count;
+    struct lane lanes[LANES_MAX];
+    struct memory *words;
+    bool one_stream;
+};
+
+int leg_create(const struct drain_plan *plan, enum leg_kind kind, struct leg **out) {
+    const struct feed_shape *shape = plan->shape;
+    struct side slots = {plan->slots->base + shape->slot_offset, shape->slot_stride, shape->slots};
+    struct side relay = {plan->relay ? plan->relay->base : NULL, shape->page_size,
+                         shape->relay_pages};
+    struct side ring = {plan->ring->base, shape->page_size, 0};
+
+    struct leg *leg = *out = calloc(1, sizeof *leg);
+    if (!leg)
+        return fail_memory();
+    leg->plan = plan;
+    leg->from = kind == LEG_RELAY_TO_RING ? relay : slots;
+    leg->to = kind == LEG_SLOTS_TO_RELAY ? relay : ring;
+    leg->from_host = kind == LEG_RELAY_TO_RING || !shape->slots_on_gpu;
+    leg->lane_count = kind == LEG_RELAY_TO_RING ? TUNE("T_LANES2", 1) : TUNE("T_LANES", 2);
+    leg->batch_max = MIN(divide_up(leg->from.count, TUNE("T_PARTS", 2)),
+                         divide_up(TUNE("T_BATCH", 8) * MIB, shape->page_size));
+    leg->one_stream = TUNE("T_ONE", 0);
+    if (TUNE("T_WORDS", 0))
+        TRY(memory_create(plan->device, MEMORY_PINNED, 4096, &leg->words));
+    for (unsigned i = 0; i < leg->lane_count; i++)
+        TRY(stream_create(plan->device, &leg->lanes[i].stream));
+    return 0;
+}
+
+void leg_free(struct leg *leg) {
+    if (!leg)
+        return;
+    for (unsigned i = 0; i < leg->lane_count; i++)
+        stream_free(leg->plan->device, leg->lanes[i].stream);
+    memory_free(leg->words);
+    free(leg);
+}
+
+bool leg_idle(const struct leg *leg) {
+    return leg->started == leg->ended;
+}
+
+static char *page_at(const struct leg *leg, const struct side *side, uint64_t position) {
+    return side->base + (side->count ? position % side->count * side->pitch
+                                     : ring_offset(leg->plan->shape, position));
+}
+
+static uint64_t pages_until_wrap(const struct side *side, uint64_t position) {
+    return side->count ? side->count - position % side->count : UINT64_MAX;
+}
+
+/* Clears what short pages leave of their stride: on the host before the copy, else after it. */
+static int clear_tails(const struct leg *leg, struct stream *stream, uint64_t first, uint64_t end) {
+    uint64_t page_size = leg->plan->shape->page_size;
+
+    for (uint64_t position = first; position < end && !leg->to.count; position++) {
+        uint64_t length = drain_page_length(leg->plan, position);
+        if (length == page_size)
+            continue;
+        if (leg->from_host)
+            memset(page_at(leg, &leg->from, position) + length, 0, page_size - length);
+        else
+            TRY(stream_zero(leg->plan->device, stream, page_at(leg, &leg->to, position) + length,
+                            page_size - length));
+    }
+    return 0;
+}
+
+static int start_copy(struct leg *leg, uint64_t first, uint64_t end) {
+    unsigned index = leg->started % leg->lane_count;
+    struct lane *lane = &leg->lanes[index];
+    struct stream *stream = leg->one_stream ? leg->lanes[0].stream : lane->stream;
+    uint64_t pages = MIN(end - first, leg->batch_max);
+    pages = MIN(pages, pages_until_wrap(&leg->from, first));
+    pages = MIN(pages, pages_until_wrap(&leg->to, first));
+    struct copy copy = {
+        .to = page_at(leg, &leg->to, first),
+        .from = page_at(leg, &leg->from, first),
+        .width = leg->plan->shape->page_size,
+        .rows = pages,
+        .to_pitch = leg->to.pitch,
+        .from_pitch = leg->from.pitch,
+    };
+
+    if (leg->from_host)
+        TRY(clear_tails(leg, stream, first, first + pages));
+    TRY(stream_copy_rows(leg->plan->device, stream, &copy));
+    if (!leg->from_host)
+        TRY(clear_tails(leg, stream, first, first + pages));
+    lane->end = first + pages;
+    if (leg->words)
+        TRY(stream_store(leg->plan->device, stream, (word_t *)leg->words->on_device + 16 * index,
+                         lane->end));
+    leg->started++;
+    return 0;
+}
+
+int leg_step(struct leg *leg, uint64_t end, uint64_t *done) {
+    uint64_t next = leg_idle(leg) ? *done : leg->lanes[(leg->started - 1) % leg->lane_count].end;
+
+    if (next < end && leg->started - leg->ended < leg->lane_count)
+        return start_copy(leg, next, end);
+    if (leg_idle(leg))
+        return 0;
+
+    unsigned index = leg->ended % leg->lane_count;
+    const struct lane *oldest = &leg->lanes[index];
+    int ended = leg->words ? word_load((word_t *)leg->words->base + 16 * index) == oldest->end
+                           : stream_done(leg->plan->device, oldest->stream);
+    if (ended > 0) {
+        *done = oldest->end;
+        leg->ended++;
+    }
+    return MIN(ended, 0);
+}

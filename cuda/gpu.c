@@ -1,0 +1,413 @@
+/* The CUDA device, on the driver API. */
+#include <ctype.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "cuda/driver.h"
+#include "cuda/memory.h"
+#include "cuda/pci.h"
+#include "proto/error.h"
+#include "proto/text.h"
+
+#define MODULES_MAX 16
+/* CU_DEVICE_ATTRIBUTE_MPS_ENABLED, which cuda.h names from 12.3 on. */
+#define ATTRIBUTE_MPS_ENABLED ((CUdevice_attribute)133)
+
+struct gpu {
+    struct device device;
+    CUdevice handle;
+    CUcontext context;
+    CUmemAllocationProp allocation;
+    bool remote_writes_ordered;
+
+    pthread_mutex_t modules_lock;
+    struct {
+        const void *image;
+        CUmodule module;
+    } modules[MODULES_MAX];
+};
+
+static struct gpu *gpu_of(struct device *device) {
+    return CONTAINER_OF(device, struct gpu, device);
+}
+
+static bool enter(struct device *device) {
+    CUcontext ours = gpu_of(device)->context;
+    CUcontext current = NULL;
+    driver.cuCtxGetCurrent(&current);
+    return current != ours && driver.cuCtxPushCurrent(ours) == CUDA_SUCCESS;
+}
+
+static void auto_leave(const bool *pushed) {
+    CUcontext popped;
+    if (*pushed)
+        driver.cuCtxPopCurrent(&popped);
+}
+
+/* Makes the device's context current until the scope ends. */
+#define IN_CONTEXT(device) __attribute__((unused)) AUTO(leave) const bool pushed = enter(device)
+
+static CUdeviceptr address_of(const void *pointer) {
+    return (CUdeviceptr)(uintptr_t)pointer;
+}
+
+static int check_query(CUresult result, const char *call) {
+    if (result == CUDA_ERROR_NOT_READY)
+        return 0;
+    TRY(driver_check(result, call));
+    return 1;
+}
+
+static int gpu_synchronize(struct device *device) {
+    /* The caller may work in a context of its own making. */
+    CUcontext current = NULL;
+    driver.cuCtxGetCurrent(&current);
+    if (current && current != gpu_of(device)->context)
+        TRY(DRIVER(cuCtxSynchronize));
+
+    IN_CONTEXT(device);
+    return DRIVER(cuCtxSynchronize);
+}
+
+static int gpu_memory_left(struct device *device, uint64_t *free, uint64_t *total) {
+    IN_CONTEXT(device);
+    return DRIVER(cuMemGetInfo, free, total);
+}
+
+/* The mappings keep the allocation, so the handle is released either way. */
+static int map_handle(struct memory *memory, CUmemGenericAllocationHandle handle) {
+    CUmemAccessDesc access = {gpu_of(memory->device)->allocation.location,
+                              CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    CUdeviceptr base = 0;
+
+    int r = DRIVER(cuMemAddressReserve, &base, memory_span(memory), 0, 0, 0);
+    memory->base = (char *)(uintptr_t)base;
+    for (size_t at = 0; r == 0 && at < memory_span(memory); at += memory->size)
+        r = DRIVER(cuMemMap, base + at, memory->size, 0, handle, 0);
+    driver.cuMemRelease(handle);
+    return r < 0 ? r : DRIVER(cuMemSetAccess, base, memory_span(memory), &access, 1);
+}
+
+static int gpu_create(struct memory *memory) {
+    CUmemGenericAllocationHandle handle;
+    int fd = -1;
+
+    IN_CONTEXT(memory->device);
+    TRY(DRIVER(cuMemCreate, &handle, memory->size, &gpu_of(memory->device)->allocation, 0));
+    int r = DRIVER(cuMemExportToShareableHandle, &fd, handle,
+                   CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
+    if (r < 0) {
+        driver.cuMemRelease(handle);
+        return r;
+    }
+    memory->fd = fd;
+    fcntl(fd, F_SETFD, FD_CLOEXEC);
+    TRY(map_handle(memory, handle));
+    TRY(DRIVER(cuMemsetD8Async, address_of(memory->base), 0, memory->size, CU_STREAM_PER_THREAD));
+    return DRIVER(cuStreamSynchronize, CU_STREAM_PER_THREAD);
+}
+
+static int gpu_map(struct memory *memory) {
+    CUmemGenericAllocationHandle handle;
+
+    IN_CONTEXT(memory->device);
+    TRY(DRIVER(cuMemImportFromShareableHandle, &handle, (void *)(intptr_t)memory->fd,
+               CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR));
+    return map_handle(memory, handle);
+}
+
+static void gpu_unmap(struct memory *memory) {
+    IN_CONTEXT(memory->device);
+    for (size_t at = 0; at < memory_span(memory); at += memory->size)
+        driver.cuMemUnmap(address_of(memory->base + at), memory->size);
+    driver.cuMemAddressFree(address_of(memory->base), memory_span(memory));
+}
+
+static int gpu_dma_buf(const struct memory *memory) {
+    int fd = -1;
+
+    IN_CONTEXT(memory->device);
+    TRY(DRIVER(cuMemGetHandleForAddressRange, &fd, address_of(memory->base), memory->size,
+               CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0));
+    fcntl(fd, F_SETFD, FD_CLOEXEC);
+    return fd;
+}
+
+static int gpu_pin(struct device *device, void *host, size_t size, bool read_only, void **out) {
+    unsigned flags = CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP |
+                     (read_only ? CU_MEMHOSTREGISTER_READ_ONLY : 0);
+    CUdeviceptr on_device;
+
+    IN_CONTEXT(device);
+    int r = DRIVER(cuMemHostRegister, host, size, flags);
+    if (r < 0)
+        return fail_in(r, "cannot pin %s of host memory", SIZE_TEXT(size));
+    r = DRIVER(cuMemHostGetDevicePointer, &on_device, host, 0);
+    if (r < 0) {
+        driver.cuMemHostUnregister(host);
+        return r;
+    }
+    *out = (void *)(uintptr_t)on_device;
+    return 0;
+}
+
+static void gpu_unpin(struct device *device, void *host) {
+    IN_CONTEXT(device);
+    driver.cuMemHostUnregister(host);
+}
+
+static int gpu_flush_remote_writes(struct device *device) {
+    if (gpu_of(device)->remote_writes_ordered)
+        return 0;
+    IN_CONTEXT(device);
+    return DRIVER(cuFlushGPUDirectRDMAWrites, CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX,
+                  CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER);
+}
+
+static int gpu_load(struct device *device, const struct kernel *kernel, struct function **out) {
+    struct gpu *gpu = gpu_of(device);
+    size_t i = 0;
+
+    IN_CONTEXT(device);
+    LOCKED(&gpu->modules_lock);
+    while (i < MODULES_MAX && gpu->modules[i].image && gpu->modules[i].image != kernel->image)
+        i++;
+    if (i == MODULES_MAX)
+        return fail(-ENOSPC, "cannot load more than %d fatbins", MODULES_MAX);
+    if (!gpu->modules[i].image) {
+        int r = DRIVER(cuModuleLoadData, &gpu->modules[i].module, kernel->image);
+        if (r < 0)
+            return fail_in(r, "the kernels of this build do not load on %s", device->name);
+        gpu->modules[i].image = kernel->image;
+    }
+    return DRIVER(cuModuleGetFunction, (CUfunction *)out, gpu->modules[i].module, kernel->name);
+}
+
+static int gpu_stream_create(struct device *device, struct stream **stream) {
+    IN_CONTEXT(device);
+    return DRIVER(cuStreamCreate, (CUstream *)stream, CU_STREAM_NON_BLOCKING);
+}
+
+static void gpu_stream_free(struct device *device, struct stream *stream) {
+    IN_CONTEXT(device);
+    driver.cuStreamSynchronize((CUstream)stream);
+    driver.cuStreamDestroy((CUstream)stream);
+}
+
+static int gpu_stream_done(struct device *device, struct stream *stream) {
+    IN_CONTEXT(device);
+    return check_query(driver.cuStreamQuery((CUstream)stream), "work on the GPU");
+}
+
+static int gpu_stream_wait(struct device *device, struct stream *stream) {
+    IN_CONTEXT(device);
+    return DRIVER(cuStreamSynchronize, (CUstream)stream);
+}
+
+static int gpu_copy(struct device *device, struct stream *stream, const struct copy *copy) {
+    IN_CONTEXT(device);
+    if (copy->rows <= 1 || (copy->to_pitch == copy->width && copy->from_pitch == copy->width))
+        return DRIVER(cuMemcpyAsync, address_of(copy->to), address_of(copy->from),
+                      copy->width * copy->rows, (CUstream)stream);
+
+    CUDA_MEMCPY2D rows = {
+        .srcMemoryType = CU_MEMORYTYPE_UNIFIED,
+        .srcDevice = address_of(copy->from),
+        .srcPitch = copy->from_pitch,
+        .dstMemoryType = CU_MEMORYTYPE_UNIFIED,
+        .dstDevice = address_of(copy->to),
+        .dstPitch = copy->to_pitch,
+        .WidthInBytes = copy->width,
+        .Height = copy->rows,
+    };
+    return DRIVER(cuMemcpy2DAsync, &rows, (CUstream)stream);
+}
+
+static int gpu_zero(struct device *device, struct stream *stream, void *to, size_t size) {
+    IN_CONTEXT(device);
+    return DRIVER(cuMemsetD8Async, address_of(to), 0, size, (CUstream)stream);
+}
+
+static int gpu_store(struct device *device, struct stream *stream, word_t *word, uint64_t value) {
+    IN_CONTEXT(device);
+    return DRIVER(cuStreamWriteValue64, (CUstream)stream, (CUdeviceptr)(uintptr_t)word, value,
+                  CU_STREAM_WRITE_VALUE_DEFAULT);
+}
+
+static int gpu_launch(struct device *device, struct stream *stream, const struct launch *launch) {
+    void *arguments[] = {(void *)launch->arguments};
+
+    IN_CONTEXT(device);
+    return DRIVER(cuLaunchKernel, (CUfunction)launch->function, launch->blocks, 1, 1,
+                  launch->threads, 1, 1, 0, (CUstream)stream, arguments, NULL);
+}
+
+static int gpu_follow(struct device *device, struct stream *stream, struct marker *marker) {
+    IN_CONTEXT(device);
+    return DRIVER(cuStreamWaitEvent, (CUstream)stream, (CUevent)marker, CU_EVENT_WAIT_DEFAULT);
+}
+
+static int gpu_marker_create(struct device *device, struct marker **marker) {
+    IN_CONTEXT(device);
+    return DRIVER(cuEventCreate, (CUevent *)marker, CU_EVENT_DISABLE_TIMING);
+}
+
+static void gpu_marker_free(struct device *device, struct marker *marker) {
+    IN_CONTEXT(device);
+    driver.cuEventDestroy((CUevent)marker);
+}
+
+static int gpu_marker_record(struct device *device, struct marker *marker, struct stream *stream) {
+    IN_CONTEXT(device);
+    return DRIVER(cuEventRecord, (CUevent)marker, (CUstream)stream);
+}
+
+static int gpu_marker_done(struct device *device, struct marker *marker) {
+    IN_CONTEXT(device);
+    return check_query(driver.cuEventQuery((CUevent)marker), "work on the GPU");
+}
+
+/*
+ * cuEventSynchronize() spins for as long as it takes, unless the marker interrupts the CPU each
+ * time it happens. Naps that grow with the wait cost neither, and add at most an eighth to it.
+ */
+static int gpu_marker_wait(struct device *device, struct marker *marker) {
+    for (uint64_t start = now_ns();;) {
+        int done = gpu_marker_done(device, marker);
+        if (done)
+            return MIN(done, 0);
+        uint64_t waited = now_ns() - start;
+        if (waited < 500 * MICROSECOND)
+            spin_turn(waited);
+        else
+            sleep_ns(MIN(waited / 8, MILLISECOND));
+    }
+}
+
+static void gpu_close(struct device *device) {
+    struct gpu *gpu = gpu_of(device);
+    {
+        IN_CONTEXT(device);
+        for (size_t i = 0; i < MODULES_MAX && gpu->modules[i].image; i++)
+            driver.cuModuleUnload(gpu->modules[i].module);
+    }
+    driver.cuDevicePrimaryCtxRelease(gpu->handle);
+    free(gpu);
+}
+
+static const struct device_ops gpu_ops = {
+    .close = gpu_close,
+    .synchronize = gpu_synchronize,
+    .memory_left = gpu_memory_left,
+    .gpu_create = gpu_create,
+    .gpu_map = gpu_map,
+    .gpu_unmap = gpu_unmap,
+    .dma_buf = gpu_dma_buf,
+    .pin = gpu_pin,
+    .unpin = gpu_unpin,
+    .flush_remote_writes = gpu_flush_remote_writes,
+    .load = gpu_load,
+    .stream_create = gpu_stream_create,
+    .stream_free = gpu_stream_free,
+    .stream_done = gpu_stream_done,
+    .stream_wait = gpu_stream_wait,
+    .copy = gpu_copy,
+    .zero = gpu_zero,
+    .store = gpu_store,
+    .launch = gpu_launch,
+    .follow = gpu_follow,
+    .marker_create = gpu_marker_create,
+    .marker_free = gpu_marker_free,
+    .marker_record = gpu_marker_record,
+    .marker_done = gpu_marker_done,
+    .marker_wait = gpu_marker_wait,
+};
+
+/* Takes the GPU at `index`, and names it as nvidia-smi does. */
+static int identify(struct gpu *gpu, int index) {
+    CUuuid uuid;
+
+    TRY(DRIVER(cuDeviceGet, &gpu->handle, index));
+    TRY(DRIVER(cuDeviceGetUuid, &uuid, gpu->handle));
+    char *at = stpcpy(gpu->device.id, "GPU");
+    for (int i = 0; i < 16; i++) {
+        bool dash = i == 0 || (i >= 4 && i <= 10 && i % 2 == 0);
+        at += snprintf(at, 4, "%s%02x", dash ? "-" : "", (unsigned char)uuid.bytes[i]);
+    }
+    gpu->device.index = index;
+    return 0;
+}
+
+static int find(struct gpu *gpu, const char *which) {
+    uint64_t wanted = UINT64_MAX;
+    int count;
+
+    if (strncasecmp(which, "GPU-", 4) != 0 && parse_number(which, 0, INT32_MAX, &wanted) < 0)
+        return fail(-EINVAL, "name it by its index, by its UUID (GPU-...) or as \"host\"");
+    TRY(driver_load());
+    TRY(DRIVER(cuDeviceGetCount, &count));
+    for (int index = 0; index < count; index++) {
+        TRY(identify(gpu, index));
+        if ((uint64_t)index == wanted || strcasecmp(which, gpu->device.id) == 0)
+            return 0;
+    }
+    return fail(-ENODEV, "it is not among the %d that CUDA shows to this process", count);
+}
+
+/* An attribute that the driver does not know counts as 0. */
+static int attribute(const struct gpu *gpu, CUdevice_attribute which) {
+    int value = 0;
+    driver.cuDeviceGetAttribute(&value, which, gpu->handle);
+    return value;
+}
+
+static int describe(struct gpu *gpu) {
+    struct device *device = &gpu->device;
+
+    TRY(DRIVER(cuDeviceGetName, device->name, sizeof device->name, gpu->handle));
+    TRY(DRIVER(cuDeviceGetPCIBusId, device->pci_address, sizeof device->pci_address, gpu->handle));
+    for (char *at = device->pci_address; *at; at++)
+        *at = (char)tolower((unsigned char)*at);
+    device->numa_node = pci_numa_node(device->pci_address);
+    device->link_rate = pci_link_rate(device->pci_address);
+    device->sms = (unsigned)attribute(gpu, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+    device->mps = attribute(gpu, ATTRIBUTE_MPS_ENABLED);
+
+    if (!attribute(gpu, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED))
+        return fail(-ENODEV, "%s cannot share its memory between processes", device->name);
+    gpu->allocation = (CUmemAllocationProp){
+        .type = CU_MEM_ALLOCATION_TYPE_PINNED,
+        .requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
+        .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device->index},
+        .allocFlags.gpuDirectRDMACapable =
+            attribute(gpu, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED) != 0,
+    };
+    bool can_flush = attribute(gpu, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS) &
+                     CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST;
+    gpu->remote_writes_ordered =
+        !can_flush || attribute(gpu, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING) >=
+                          CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER;
+    return DRIVER(cuMemGetAllocationGranularity, &device->granularity, &gpu->allocation,
+                  CU_MEM_ALLOC_GRANULARITY_MINIMUM);
+}
+
+static int take(struct gpu *gpu, const char *which) {
+    TRY(find(gpu, which));
+    TRY(describe(gpu));
+    return DRIVER(cuDevicePrimaryCtxRetain, &gpu->context, gpu->handle);
+}
+
+int cuda_device_open(const char *which, struct device **out) {
+    AUTO_FREE struct gpu *gpu = calloc(1, sizeof *gpu);
+    if (!gpu)
+        return fail_memory();
+    gpu->device.ops = &gpu_ops;
+    pthread_mutex_init(&gpu->modules_lock, NULL);
+
+    int r = take(gpu, which);
+    if (r < 0)
+        return fail_in(r, "cannot use GPU %s", which);
+    *out = &TAKE(gpu)->device;
+    return 0;
+}

@@ -1,0 +1,140 @@
+#include "cuda/memfd.h"
+
+#include <fcntl.h>
+#include <numaif.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include "proto/error.h"
+#include "proto/text.h"
+
+#define HUGE_PAGE (2 * MIB)
+#ifndef MADV_COLLAPSE
+#define MADV_COLLAPSE 25
+#endif
+
+size_t memfd_round(size_t size) {
+    return round_up(MAX(size, 1), size >= HUGE_PAGE ? HUGE_PAGE : (size_t)getpagesize());
+}
+
+static uint64_t meminfo_field(const char *text, const char *key) {
+    const char *line = strstr(text, key);
+    return line ? strtoull(line + strlen(key), NULL, 10) * KIB : 0;
+}
+
+int host_memory_left(uint64_t *free, uint64_t *total) {
+    char text[512] = "";
+    AUTO_CLOSE int fd = open("/proc/meminfo", O_RDONLY | O_CLOEXEC);
+    if (fd < 0 || read(fd, text, sizeof text - 1) < 0)
+        return fail_errno("cannot read /proc/meminfo");
+    *free = meminfo_field(text, "MemAvailable:");
+    *total = meminfo_field(text, "MemTotal:");
+    return 0;
+}
+
+/* Reserves address space, aligned so that huge pages can be mapped whole. */
+static char *reserve(size_t size) {
+    char *start =
+        mmap(NULL, size + HUGE_PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (start == MAP_FAILED)
+        return NULL;
+    size_t lead = round_up((uintptr_t)start, HUGE_PAGE) - (uintptr_t)start;
+    if (lead)
+        munmap(start, lead);
+    munmap(start + lead + size, HUGE_PAGE - lead);
+    return start + lead;
+}
+
+int memfd_map(struct memory *memory) {
+    int protection = memory->flags & MEMORY_READ_ONLY ? PROT_READ : PROT_READ | PROT_WRITE;
+    struct stat status;
+
+    if (fstat(memory->fd, &status) < 0 || (size_t)status.st_size < memory->size)
+        return fail(-EINVAL, "shared memory is smaller than the %s expected",
+                    SIZE_TEXT(memory->size));
+    memory->base = reserve(memory_span(memory));
+    if (!memory->base)
+        return fail_errno("cannot reserve %s of addresses", SIZE_TEXT(memory_span(memory)));
+    for (size_t at = 0; at < memory_span(memory); at += memory->size)
+        if (mmap(memory->base + at, memory->size, protection, MAP_SHARED | MAP_FIXED, memory->fd,
+                 0) == MAP_FAILED)
+            return fail_errno("cannot map %s of host memory", SIZE_TEXT(memory->size));
+    return 0;
+}
+
+void memfd_unmap(struct memory *memory) {
+    if (memory->base)
+        munmap(memory->base, memory_span(memory));
+    memory->base = NULL;
+}
+
+/*
+ * The seals keep a client from cutting the memory away under the daemon, and the mode keeps another
+ * user from reopening a read-only descriptor for writing.
+ */
+static int create_and_map(struct memory *memory, unsigned memfd_flags) {
+    memory->fd = memfd_create("gpustage", MFD_CLOEXEC | MFD_ALLOW_SEALING | memfd_flags);
+    if (memory->fd < 0 || ftruncate(memory->fd, (off_t)memory->size) < 0 ||
+        fchmod(memory->fd, S_IRUSR | S_IWUSR) < 0 ||
+        fcntl(memory->fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) < 0)
+        return fail_errno("cannot create %s of host memory", SIZE_TEXT(memory->size));
+    return memfd_map(memory);
+}
+
+static void prefer_near_device(const struct memory *memory) {
+    int node = memory->device ? memory->device->numa_node : -1;
+    if (node < 0 || node >= 64)
+        return;
+    unsigned long nodes = 1UL << node;
+    /* Far memory still works, so a refusal is no error. */
+    (void)mbind(memory->base, memory->size, MPOL_PREFERRED, &nodes, 65, 0);
+}
+
+/* Gives huge pages even where they are off for shared memory. Each needs a small page to start. */
+static void collapse(const struct memory *memory) {
+    for (size_t at = 0; at + HUGE_PAGE <= memory->size; at += HUGE_PAGE)
+        if (fallocate(memory->fd, 0, (off_t)at, 1) < 0 ||
+            (madvise(memory->base + at, HUGE_PAGE, MADV_COLLAPSE) < 0 && errno != EAGAIN))
+            return;
+}
+
+static int populate(const struct memory *memory) {
+    if (madvise(memory->base, memory->size, MADV_POPULATE_WRITE) < 0 &&
+        fallocate(memory->fd, 0, 0, (off_t)memory->size) < 0)
+        return fail_errno("cannot allocate %s of host memory", SIZE_TEXT(memory->size));
+    return 0;
+}
+
+/* Uses the huge pages that the operator has set aside, if there are enough. */
+static bool allocate_reserved(struct memory *memory) {
+    if (memory->size < HUGE_PAGE)
+        return false;
+    if (create_and_map(memory, MFD_HUGETLB) == 0) {
+        prefer_near_device(memory);
+        if (populate(memory) == 0)
+            return true;
+    }
+    memfd_unmap(memory);
+    close_fd(&memory->fd);
+    return false;
+}
+
+int memfd_allocate(struct memory *memory) {
+    uint64_t left;
+    uint64_t total;
+
+    if (memory->flags & MEMORY_SPARSE)
+        return create_and_map(memory, 0);
+    if (allocate_reserved(memory))
+        return 0;
+    TRY(host_memory_left(&left, &total));
+    if (memory->size > left)
+        return fail(-ENOMEM, "%s is more than the %s of host memory that is free",
+                    SIZE_TEXT(memory->size), SIZE_TEXT(left));
+    TRY(create_and_map(memory, 0));
+    prefer_near_device(memory);
+    collapse(memory);
+    return populate(memory);
+}
