@@ -1,0 +1,268 @@
+#include "daemon/feed/feeds.h"
+
+#include <string.h>
+
+#include "daemon/feed/attachment.h"
+#include "daemon/feed/mover.h"
+#include "daemon/feed/places.h"
+#include "daemon/log.h"
+#include "daemon/request.h"
+#include "daemon/store.h"
+
+/* The slow part of adding or removing. They run in turn, so a name or a port is free for reuse. */
+struct change {
+    STAILQ_ENTRY(change) link;
+    struct server *server;
+    struct feed *feed;
+    struct request *request; /* NULL if the config asked for it */
+    bool adding;
+};
+
+static struct feed *lookup(const struct server *server, const char *name) {
+    struct feed *feed;
+    TAILQ_FOREACH(feed, &server->feeds->all, link)
+        if (strcmp(feed_name(feed), name) == 0)
+            break;
+    return feed;
+}
+
+int feeds_find(const struct server *server, const char *name, struct feed **out) {
+    char names[256] = "";
+    const struct feed *feed;
+
+    *out = lookup(server, name);
+    if (*out)
+        return (*out)->ready ? 0 : fail(-EBUSY, "feed %s is still being made", name);
+    TAILQ_FOREACH(feed, &server->feeds->all, link) {
+        size_t used = strlen(names);
+        snprintf(names + used, sizeof names - used, "%s%s", used ? ", " : "", feed_name(feed));
+    }
+    return fail(-ENOENT, "there is no feed \"%.80s\"; gpustaged has %s", name,
+                *names ? names : "none");
+}
+
+static int change_work(void *context) {
+    const struct change *change = context;
+    struct feed *feed = change->feed;
+
+    int r = change->adding ? feed_allocate(feed, !change->request) : 0;
+    if (change->adding && r == 0)
+        r = feed_start_source(feed);
+    if (!change->adding || r < 0)
+        feed_forget(feed_name(feed));
+    if (!change->adding)
+        feed_free(feed);
+    return r;
+}
+
+static void change_conclude(struct change *change, int result) {
+    struct feed *feed = change->feed;
+
+    if (change->request)
+        request_finish(change->request, result);
+    else if (result < 0 && !change->server->feeds->starting)
+        server_problem(change->server, "%s", error_message());
+    if (change->adding && result == 0) {
+        feed->ready = true;
+        feed->sampled_at = now_ns();
+    } else if (change->adding) {
+        TAILQ_REMOVE(&change->server->feeds->all, feed, link);
+        feed_free(feed);
+    }
+    free(change);
+}
+
+static void run_changes(struct server *server);
+
+static void change_done(void *context, int result) {
+    struct change *change = context;
+    struct server *server = change->server;
+
+    STAILQ_REMOVE_HEAD(&server->feeds->changes, link);
+    change_conclude(change, result);
+    run_changes(server);
+}
+
+static void run_changes(struct server *server) {
+    struct change *change;
+
+    /* With no thread to be had, the loop does the work itself. */
+    while ((change = STAILQ_FIRST(&server->feeds->changes)) &&
+           job_start(server, change_work, change_done, change) < 0) {
+        STAILQ_REMOVE_HEAD(&server->feeds->changes, link);
+        change_conclude(change, change_work(change));
+    }
+}
+
+static int submit(struct change *change) {
+    struct server *server = change->server;
+
+    if (server->feeds->starting) {
+        int r = change_work(change);
+        change_conclude(change, r);
+        return r;
+    }
+    bool idle = STAILQ_EMPTY(&server->feeds->changes);
+    STAILQ_INSERT_TAIL(&server->feeds->changes, change, link);
+    if (idle)
+        run_changes(server);
+    return REQUEST_DEFERRED;
+}
+
+int feeds_add(struct server *server, const struct settings *settings, struct request *request) {
+    AUTO_FREE struct change *change = malloc(sizeof *change);
+    struct feed *feed;
+    size_t count = 0;
+
+    if (!change)
+        return fail_memory();
+    if (lookup(server, settings->name))
+        return fail(-EEXIST, "feed %s exists already", settings->name);
+    TAILQ_FOREACH(feed, &server->feeds->all, link)
+        if (++count == FEEDS_MAX)
+            return fail(-ENOSPC, "a daemon has at most %d feeds", FEEDS_MAX);
+    TRY(feed_new(server, settings, &feed));
+    TAILQ_INSERT_TAIL(&server->feeds->all, feed, link);
+    *change = (struct change){.server = server, .feed = feed, .request = request, .adding = true};
+    return submit(TAKE(change));
+}
+
+int feeds_remove(struct feed *feed, struct request *request) {
+    struct change *change = malloc(sizeof *change);
+    if (!change)
+        return fail_memory();
+
+    log_line(LOG_INFO, feed_name(feed), "removed");
+    store_drop(FEED_STORE_PREFIX "%s", feed_name(feed));
+    word_store(&feed->state->removed, true);
+    attachments_end(feed, PARTING_DIED);
+    TAILQ_REMOVE(&feed->server->feeds->all, feed, link);
+    *change = (struct change){.server = feed->server, .feed = feed, .request = request};
+    return submit(change);
+}
+
+static bool in_use(struct feed *feed) {
+    const struct feed_state *state = feed->state;
+    const struct place *place;
+
+    FEED_LOCKED(feed);
+    places_refresh(feed);
+    PLACES_FOREACH(place, feed)
+        if (place->owner.client)
+            return true;
+    return state->producer.client ||
+           word_load(&state->unread.position) < word_load(&state->accepted);
+}
+
+static int retire_if_outdated(struct feed *feed) {
+    const struct feed_config *wanted = config_feed(feed->server->config, feed_name(feed));
+
+    if (wanted && json_equal(wanted->settings.values, feed->config.settings.values)) {
+        if (feed->ready)
+            feed->state->from_config = true;
+        return 0;
+    }
+    if (feed->ready && !wanted && !feed->state->from_config)
+        return 0;
+    if (feed->ready && (!wanted || !in_use(feed)))
+        return feeds_remove(feed, NULL);
+    server_problem(feed->server,
+                   "feed %s keeps its old settings, as it is in use or has unread pages: remove it "
+                   "when it is idle, and reload",
+                   feed_name(feed));
+    return 0;
+}
+
+int feeds_follow_config(struct server *server) {
+    const struct config *config = server->config;
+    /* Feeds that were adopted must go on, even if a new one cannot be made. */
+    bool failure_is_fatal = server->feeds->starting && TAILQ_EMPTY(&server->feeds->all);
+
+    for (struct feed *feed = TAILQ_FIRST(&server->feeds->all), *next; feed; feed = next) {
+        next = TAILQ_NEXT(feed, link);
+        if (retire_if_outdated(feed) < 0)
+            server_problem(server, "%s", error_message());
+    }
+    for (size_t i = 0; i < config->feed_count; i++) {
+        const struct settings *settings = &config->feeds[i].settings;
+        int r = lookup(server, settings->name) ? 0 : feeds_add(server, settings, NULL);
+        if (r < 0 && failure_is_fatal)
+            return r;
+        if (r < 0)
+            server_problem(server, "%s", error_message());
+    }
+    return 0;
+}
+
+static int adopt(struct server *server, const char *name) {
+    struct feed *feed = NULL;
+
+    int r = feed_adopt(server, name, &feed);
+    if (r == -EPROTO) {
+        server_problem(server, "feed %s was not adopted, and its pages are lost: %s", name,
+                       error_message());
+        feed_free(feed);
+        feed_forget(name);
+        return 0;
+    }
+    if (feed)
+        TAILQ_INSERT_TAIL(&server->feeds->all, feed, link);
+    if (r < 0)
+        return fail_in(r, "cannot adopt feed %s", name);
+
+    feed->ready = true;
+    feed->sampled_at = now_ns();
+    feed->sampled_pages = word_load(&feed->state->published);
+    log_line(LOG_INFO, name, "adopted at page %llu", (unsigned long long)feed->sampled_pages);
+    if (feed_start_source(feed) < 0)
+        server_problem(server, "%s", error_message());
+    return 0;
+}
+
+int feeds_start(struct server *server) {
+    struct feeds *feeds = server->feeds = calloc(1, sizeof *feeds);
+    if (!feeds)
+        return fail_memory();
+    TAILQ_INIT(&feeds->all);
+    STAILQ_INIT(&feeds->changes);
+
+    feeds->starting = true;
+    for (char name[STORE_NAME_SIZE]; store_find(FEED_STORE_PREFIX, name);)
+        TRY(adopt(server, name));
+    TRY(feeds_follow_config(server));
+    feeds->starting = false;
+    return 0;
+}
+
+/* With no daemon to follow, readers should get all that was committed, and the end of its run. */
+static void flush(struct feed *feed, uint64_t deadline) {
+    const struct feed_state *state = feed->state;
+
+    attachment_end(feed->producer, PARTING_DIED);
+    while (word_load(&state->published) < word_load(&state->accepted) && now_ns() < deadline)
+        sleep_ns(MILLISECOND);
+}
+
+void feeds_wind_down(struct server *server) {
+    uint64_t deadline = now_ns() + SECOND / 2;
+    struct feed *feed;
+
+    if (!server->feeds)
+        return;
+    TAILQ_FOREACH(feed, &server->feeds->all, link) {
+        if (!feed->ready)
+            continue;
+        feed_stop_source(feed);
+        if (!store_available())
+            flush(feed, deadline);
+    }
+}
+
+void feeds_stop(struct server *server) {
+    AUTO_FREE struct feeds *feeds = TAKE(server->feeds);
+
+    for (struct feed *feed = feeds ? TAILQ_FIRST(&feeds->all) : NULL, *next; feed; feed = next) {
+        next = TAILQ_NEXT(feed, link);
+        feed_free(feed);
+    }
+}

@@ -1,0 +1,15 @@
+daemon_sources = files(
+  'client.c', 'config.c', 'control.c', 'cpus.c', 'log.c', 'loop.c', 'parts.c', 'quota.c',
+  'replies.c', 'request.c', 'server.c', 'service.c', 'settings.c', 'status.c', 'store.c',
+  'feed/attachment.c', 'feed/config.c', 'feed/feed.c', 'feed/feeds.c', 'feed/intake.c',
+  'feed/mover.c', 'feed/places.c', 'feed/requests.c', 'feed/runs.c', 'feed/status.c')
+daemon_dependencies = [
+  cuda, dependency('libevent_core'), dependency('libevent_pthreads'), dependency('inih'),
+  dependency('libsystemd'), dependency('libxxhash')]
+subdir('sources')
+subdir('transfer')
+
+daemon = declare_dependency(
+  link_with: static_library('daemon', daemon_sources, implicit_include_directories: false,
+                            dependencies: daemon_dependencies),
+  dependencies: daemon_dependencies)

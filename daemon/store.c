@@ -1,0 +1,165 @@
+#include "daemon/store.h"
+
+#include <fcntl.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/queue.h>
+#include <systemd/sd-daemon.h>
+
+#include "proto/error.h"
+
+/*
+ * systemd passes all names in one environment string. Past the kernel's 128 KiB for such a string
+ * the service could not be started again.
+ */
+#define NAMES_SIZE_MAX (120 * KIB)
+
+struct entry {
+    LIST_ENTRY(entry) link;
+    int fd; /* -1 unless it came from the last daemon and is not taken yet */
+    char name[STORE_NAME_SIZE];
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static LIST_HEAD(, entry) entries;
+static size_t names_size;
+static bool available;
+
+#define FORMAT_NAME(name, format)                                                                  \
+    do {                                                                                           \
+        va_list arguments;                                                                         \
+        va_start(arguments, format);                                                               \
+        vsnprintf(name, sizeof(name), format, arguments);                                          \
+        va_end(arguments);                                                                         \
+    } while (0)
+
+static int add(const char *name, int fd) {
+    struct entry *entry = calloc(1, sizeof *entry);
+    if (!entry)
+        return fail_memory();
+    entry->fd = fd;
+    snprintf(entry->name, sizeof entry->name, "%s", name);
+    names_size += strlen(entry->name) + 1;
+    LIST_INSERT_HEAD(&entries, entry, link);
+    return 0;
+}
+
+static void forget(struct entry *entry) {
+    LIST_REMOVE(entry, link);
+    names_size -= strlen(entry->name) + 1;
+    close_fd(&entry->fd);
+    free(entry);
+}
+
+static void drop(struct entry *entry) {
+    sd_notifyf(0, "FDSTOREREMOVE=1\nFDNAME=%s", entry->name);
+    forget(entry);
+}
+
+static struct entry *lookup(const char *name) {
+    struct entry *entry;
+    LIST_FOREACH(entry, &entries, link)
+        if (strcmp(entry->name, name) == 0)
+            break;
+    return entry;
+}
+
+int store_open(void) {
+    AUTO_FREE char **names = NULL;
+    int count = sd_listen_fds_with_names(1, &names);
+    if (count < 0)
+        return fail(count, "cannot take over the stored descriptors: %s", strerror(-count));
+
+    available = getenv("NOTIFY_SOCKET");
+    int r = 0;
+    for (int i = 0; i < count; i++) {
+        if (r == 0)
+            r = add(names[i], SD_LISTEN_FDS_START + i);
+        free(names[i]);
+    }
+    return r;
+}
+
+void store_close(void) {
+    for (struct entry *entry = LIST_FIRST(&entries), *next; entry; entry = next) {
+        next = LIST_NEXT(entry, link);
+        forget(entry);
+    }
+}
+
+bool store_available(void) {
+    return available;
+}
+
+int store_keep(int fd, const char *format, ...) {
+    char name[STORE_NAME_SIZE];
+    char message[STORE_NAME_SIZE + 32];
+
+    if (!available)
+        return 0;
+    FORMAT_NAME(name, format);
+    LOCKED(&lock);
+    struct entry *old = lookup(name);
+    if (old)
+        drop(old);
+    if (names_size + strlen(name) > NAMES_SIZE_MAX)
+        return fail(-ENOSPC, "systemd's descriptor store is full: close some clients or buffers");
+    TRY(add(name, -1));
+
+    /* Without FDPOLL=0 systemd would drop a descriptor whose peer hangs up. */
+    snprintf(message, sizeof message, "FDSTORE=1\nFDPOLL=0\nFDNAME=%s", name);
+    int r = sd_pid_notify_with_fds(0, 0, message, &fd, 1);
+    if (r < 0) {
+        forget(LIST_FIRST(&entries));
+        return fail(r, "cannot store a descriptor with systemd: %s", strerror(-r));
+    }
+    return 0;
+}
+
+void store_drop(const char *format, ...) {
+    char name[STORE_NAME_SIZE];
+
+    FORMAT_NAME(name, format);
+    LOCKED(&lock);
+    struct entry *entry = lookup(name);
+    if (entry)
+        drop(entry);
+}
+
+int store_take(const char *format, ...) {
+    char name[STORE_NAME_SIZE];
+
+    FORMAT_NAME(name, format);
+    LOCKED(&lock);
+    struct entry *entry = lookup(name);
+    if (!entry || entry->fd < 0)
+        return fail(-ENOENT, "the descriptor store lacks %s", name);
+    return take_fd(&entry->fd);
+}
+
+bool store_find(const char *prefix, char rest[STORE_NAME_SIZE]) {
+    const struct entry *entry;
+
+    LOCKED(&lock);
+    LIST_FOREACH(entry, &entries, link)
+        if (entry->fd >= 0 && strncmp(entry->name, prefix, strlen(prefix)) == 0) {
+            snprintf(rest, STORE_NAME_SIZE, "%s", entry->name + strlen(prefix));
+            return true;
+        }
+    return false;
+}
+
+unsigned store_drop_untaken(void) {
+    unsigned count = 0;
+
+    LOCKED(&lock);
+    for (struct entry *entry = LIST_FIRST(&entries), *next; entry; entry = next) {
+        next = LIST_NEXT(entry, link);
+        if (entry->fd >= 0) {
+            drop(entry);
+            count++;
+        }
+    }
+    return count;
+}

@@ -1,0 +1,29 @@
+/*
+ * systemd's descriptor store, which keeps memory and sockets alive while the daemon restarts.
+ * Without a service manager nothing is kept, and every call here succeeds. All are thread-safe.
+ *
+ * Whoever makes something that must outlive a crash keeps it, and drops it when it is destroyed for
+ * good, but not when the daemon merely exits.
+ */
+#pragma once
+
+#include "proto/base.h"
+
+#define STORE_NAME_SIZE 128
+
+/* Takes in what the service manager passed. Call it before any thread starts. */
+int store_open(void);
+void store_close(void);
+bool store_available(void);
+
+/* The caller keeps its own `fd`. A name has no colon. */
+int store_keep(int fd, const char *format, ...) PRINTF_LIKE(2);
+void store_drop(const char *format, ...) PRINTF_LIKE(1);
+
+/* Returns the descriptor that the last daemon kept under a name, once, or -ENOENT. It stays kept.
+ */
+int store_take(const char *format, ...) PRINTF_LIKE(1);
+/* Finds a name not yet taken that starts with `prefix`, and copies the rest of it. */
+bool store_find(const char *prefix, char rest[STORE_NAME_SIZE]);
+/* Drops what has not been taken, and returns how many that was. */
+unsigned store_drop_untaken(void);
