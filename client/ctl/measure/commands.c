@@ -1,0 +1,5 @@
+#include "client/ctl/command.h"
+
+const struct command *const measure_commands[] = {
+    NULL,
+};

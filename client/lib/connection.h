@@ -1,0 +1,58 @@
+/* The library's side of a connection: requests over nng, and descriptors over the socket beside it.
+ */
+#pragma once
+
+#include <nng/nng.h>
+#include <sys/queue.h>
+
+#include "client/lib/gpustage.h"
+#include "cuda/memory.h"
+#include "proto/board.h"
+#include "proto/error.h"
+#include "proto/message.h"
+
+struct gpustage {
+    word_t references;
+    word_t last_number; /* of tags and handles */
+    nng_socket control;
+    int socket;
+    uint64_t id;
+    struct memory *board_memory;
+    const struct board *board;
+
+    pthread_mutex_t lock; /* of `calls`, and of reading the socket */
+    LIST_HEAD(, call) calls;
+
+    pthread_mutex_t device_lock;
+    struct device *device; /* opened on first use, so that a client may do without CUDA */
+    struct stream *stream; /* of gpustage_memcpy() */
+};
+
+/* Every public call starts with this. It fails in a forked child. */
+int check_process(void);
+
+gpustage *connection_keep(gpustage *);
+int connection_device(gpustage *, struct device **);
+
+/* A number that this connection has not used yet. */
+static inline uint64_t connection_number(gpustage *connection) {
+    return word_add(&connection->last_number, 1);
+}
+
+/* Whether the daemon has gone for good. One that systemd restarts has not. */
+bool connection_lost(const gpustage *);
+
+enum call_flag {
+    CALL_REPEATABLE = 1 << 0,    /* after a restart, ask again rather than fail with -ESTALE */
+    CALL_INTERRUPTIBLE = 1 << 1, /* a signal ends the wait with -EINTR */
+};
+
+/*
+ * Sends a request, taking it over (NULL is out of memory), and waits for the answer. A refusal
+ * becomes the call's error. `reply` and `descriptors` may be NULL.
+ */
+int connection_call(gpustage *, json_t *request, unsigned flags, json_t **reply,
+                    struct descriptors *);
+/* The same with a deadline. What the daemon does of a request that timed out is unknown. */
+int connection_call_until(gpustage *, json_t *request, unsigned flags, uint64_t deadline,
+                          json_t **reply, struct descriptors *);
