@@ -1,5 +1,6 @@
 /*
- * libgpustage: produce and read the feeds of gpustaged. docs/library.md is the guide.
+ * libgpustage: the feeds, buffers and transfers of gpustaged. docs/library.md and
+ * docs/transfers.md are the guides.
  *
  * A call that fails returns a negative errno, and gpustage_error() then names the cause.
  * Calls are thread-safe, but nothing may use a handle while it is being closed.
@@ -238,6 +239,140 @@ int gpustage_reader_device_table(gpustage_reader *reader, const struct gpustage_
 
 /* The value of a key in a run's header, or NULL. */
 const char *gpustage_run_get(const struct gpustage_run *run, const char *key);
+
+/* ---- Buffers ---- */
+
+typedef struct gpustage_buffer gpustage_buffer;
+
+#define GPUSTAGE_MAX_DIMENSIONS 8
+
+/* To create a buffer, zero this and set the size, or a dtype and a shape, or all three. */
+struct gpustage_buffer_info {
+    uint64_t size;
+    uint32_t on_gpu;
+    uint32_t dimensions;
+    uint64_t shape[GPUSTAGE_MAX_DIMENSIONS]; /* in C order */
+    char dtype[16];                          /* as NumPy writes it ("<f4"), or empty */
+
+    /* The daemon's to set. */
+    uint32_t frozen;
+    uint64_t hot_rows;
+};
+
+/*
+ * New memory reads as zeros. With NULL for the name the buffer is private, and ends with its
+ * handle. A named one stays until it is removed; -EEXIST if the name is taken.
+ */
+int gpustage_buffer_create(gpustage *connection, const char *name,
+                           const struct gpustage_buffer_info *info, gpustage_buffer **buffer);
+/*
+ * Creates a named buffer once, however many processes ask. One gets 1, and must fill and freeze it.
+ * The others wait for that, and get 0. If the first closes it or dies before then, one of them gets
+ * 1 and new memory. -EEXIST if the name has a buffer that differs from `info`.
+ */
+int gpustage_buffer_create_once(gpustage *connection, const char *name,
+                                const struct gpustage_buffer_info *info, int timeout_ms,
+                                gpustage_buffer **buffer);
+/* -ENOENT if there is none. Waits while the caller of create_once still fills it. */
+int gpustage_buffer_open(gpustage *connection, const char *name, int timeout_ms,
+                         gpustage_buffer **buffer);
+/* Transfers under way still end well. No kernel of yours may use its pointers any more. */
+int gpustage_buffer_close(gpustage_buffer *buffer);
+/* Frees the name. The memory stays until its last handle is closed. For its creator's user. */
+int gpustage_buffer_remove(gpustage *connection, const char *name);
+
+void gpustage_buffer_get_info(const gpustage_buffer *buffer, struct gpustage_buffer_info *info);
+/* Its host address, or for a GPU buffer its device pointer. Only the second loads CUDA. */
+int gpustage_buffer_data(gpustage_buffer *buffer, void **data);
+/* Where your kernels reach it. They read a host buffer in place, across the link. */
+int gpustage_buffer_device_pointer(gpustage_buffer *buffer, void **pointer);
+
+/* Says that the contents are final: no transfer writes to it again. For its creator's user. */
+int gpustage_buffer_freeze(gpustage_buffer *buffer);
+/*
+ * Keeps these rows of a frozen host table on the GPU too, once for all clients, where gathers of
+ * that row size find them. The choice is made once: the same rows again succeed, others get
+ * -EEXIST.
+ */
+int gpustage_buffer_keep_hot(gpustage_buffer *buffer, uint64_t row_size, const uint64_t *rows,
+                             uint64_t count);
+
+/* ---- Transfers ---- */
+
+/* Bytes in a buffer, or with NULL for the buffer, in memory of your own. */
+struct gpustage_region {
+    gpustage_buffer *buffer;
+    uint64_t offset; /* into the buffer, or past `data` */
+    uint64_t size;   /* from the offset on; in a buffer, 0 is all the rest */
+    void *data;      /* a host address: malloc, a mapped file. On a stream also a device pointer */
+    uint32_t on_gpu; /* whether `data` is a device pointer */
+};
+
+/* An entry of a batch. The offsets count from the start of each region. */
+struct gpustage_range {
+    uint64_t to, from, size;
+};
+
+enum gpustage_operation {
+    GPUSTAGE_COPY,    /* `count` bytes */
+    GPUSTAGE_BATCH,   /* `list` has `count` struct gpustage_range */
+    GPUSTAGE_GATHER,  /* row n of `to` = row list[n] of `from`, for n below `count` */
+    GPUSTAGE_SCATTER, /* row list[n] of `to` = row n of `from` */
+};
+
+enum gpustage_route {
+    GPUSTAGE_ROUTE_AUTO,
+    GPUSTAGE_ROUTE_DMA,    /* the copy engine */
+    GPUSTAGE_ROUTE_PACK,   /* CPU threads, staging and the copy engine */
+    GPUSTAGE_ROUTE_KERNEL, /* a copy kernel */
+};
+
+enum {
+    GPUSTAGE_CAP_SMS = 1 << 0, /* use at most `sms` SMs; with 0, launch no kernel */
+};
+
+/*
+ * Zero it, and set `struct_size` to its sizeof. What is read may not overlap what is written. Where
+ * a scatter or a batch writes a byte twice, the byte gets one of those values.
+ */
+struct gpustage_transfer {
+    uint32_t struct_size;
+    uint32_t operation; /* enum gpustage_operation */
+    struct gpustage_region to, from, list;
+    uint64_t count;
+    uint64_t row_size;   /* of a gather or a scatter */
+    uint32_t index_size; /* 4 or 8; a negative index is out of bounds */
+    uint32_t route;      /* enum gpustage_route */
+    uint32_t flags;
+    uint32_t sms;
+};
+
+/*
+ * Gives a transfer to the daemon. You need no CUDA. A connection's transfers run in the order of
+ * submission. Leave the buffers' bytes alone until it has ended. Memory of your own is done with
+ * when this returns, so with `to` or `from` in it the call lasts about as long as the transfer.
+ */
+int gpustage_transfer_submit(gpustage *connection, const struct gpustage_transfer *transfer,
+                             uint64_t *ticket);
+/*
+ * Gives a transfer's result. -ERANGE: a range or an index is out of bounds; -EROFS: the destination
+ * is frozen; -ESTALE: the daemon restarted. After a failure the destination may be partly written.
+ */
+int gpustage_transfer_wait(gpustage *connection, uint64_t ticket, int timeout_ms);
+/* To poll: readable when a wait that timed out is worth trying again. */
+int gpustage_transfer_fd(gpustage *connection);
+
+/*
+ * Runs a transfer in your own process, after the stream's earlier work and before its later work.
+ * NULL is CUDA's default stream here. All three regions must last until the stream has passed it.
+ *
+ * A bad index on the GPU shows only when the transfer runs. The connection keeps that error until
+ * gpustage_transfer_check() or a later gpustage_transfer_enqueue() has returned it.
+ */
+int gpustage_transfer_enqueue(gpustage *connection, const struct gpustage_transfer *transfer,
+                              gpustage_stream stream);
+/* Waits for the stream, and returns the first error of an enqueued transfer not yet returned. */
+int gpustage_transfer_check(gpustage *connection, gpustage_stream stream);
 
 #ifdef __cplusplus
 }
