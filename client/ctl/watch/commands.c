@@ -1,5 +1,6 @@
-#include "client/ctl/command.h"
+#include "client/ctl/watch/watch.h"
 
 const struct command *const watch_commands[] = {
+    &status_command,
     NULL,
 };

@@ -1,1 +1,1 @@
-ctl_sources += files('commands.c')
+ctl_sources += files('commands.c', 'figures.c', 'health.c', 'status.c', 'watch.c')

@@ -1,0 +1,192 @@
+#include "client/ctl/watch/figures.h"
+
+#include <assert.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "proto/counters.h"
+#include "proto/text.h"
+
+const struct scope_info scopes[SCOPE_COUNT] = {
+    [SCOPE_DAEMON] = {"daemon", SCOPE_COUNT},
+    [SCOPE_GPU] = {"gpu", SCOPE_DAEMON, "gpu"},
+    [SCOPE_FEED] = {"feed", SCOPE_DAEMON, "feeds", "name"},
+    [SCOPE_READER] = {"reader", SCOPE_FEED, "readers", "name"},
+    [SCOPE_CLIENT] = {"client", SCOPE_DAEMON, "clients", "pid"},
+};
+
+#define COUNTER(key, unit, ...)                                                                    \
+    { SCOPE, key, FIGURE_COUNTER, UNIT_##unit, __VA_ARGS__ }
+#define FAULT(key, ...)                                                                            \
+    { SCOPE, key, FIGURE_FAULT, UNIT_NONE, __VA_ARGS__ }
+#define GAUGE(key, unit, ...)                                                                      \
+    { SCOPE, key, FIGURE_GAUGE, UNIT_##unit, __VA_ARGS__ }
+#define HISTOGRAM(key, meaning)                                                                    \
+    { SCOPE, key, FIGURE_HISTOGRAM, UNIT_NANOSECONDS, meaning }
+#define LABEL(key, meaning)                                                                        \
+    { SCOPE, key, FIGURE_LABEL, UNIT_NONE, meaning }
+#define DETAIL(key, meaning)                                                                       \
+    { SCOPE, key, FIGURE_DETAIL, UNIT_NONE, meaning }
+
+const struct figure figures[] = {
+#define SCOPE SCOPE_DAEMON
+    LABEL("version", "The version of gpustaged"),
+    DETAIL("protocol", "The version of the control protocol"),
+    DETAIL("incarnation", "A number that changes whenever the daemon restarts"),
+    DETAIL("pid", "The daemon's process"),
+    GAUGE("uptime_seconds", SECONDS, "Time since the daemon started"),
+    GAUGE("survives_restart", NONE, "Whether systemd keeps the feeds and buffers over a restart"),
+    DETAIL("problems", "Sentences on what went wrong in the last reload or restart"),
+#undef SCOPE
+
+#define SCOPE SCOPE_GPU
+    LABEL("id", "The GPU's UUID, or host"),
+    LABEL("name", "Its model"),
+    LABEL("pci_address", "Its place on the bus"),
+    GAUGE("numa_node", NONE, "Its NUMA node, or -1 if that is unknown"),
+    GAUGE("sms", NONE, "Its streaming multiprocessors"),
+    GAUGE("mps", NONE, "Whether the daemon runs under MPS"),
+    GAUGE("link_bytes_per_second", BYTES_PER_SECOND, "What the link carries at best, each way"),
+    GAUGE("memory_bytes", BYTES, "The GPU's memory"),
+    GAUGE("memory_free_bytes", BYTES, "GPU memory that no process holds"),
+#undef SCOPE
+
+#define SCOPE SCOPE_FEED
+    DETAIL("name", "The feed's name"),
+    LABEL("source", "Where its pages come from"),
+    LABEL("slot_memory", "Where its slots are: host or gpu"),
+    LABEL("route", "How the drain moves its pages, or none if it has no slots"),
+    LABEL("when_full", "What a full ring does at present: wait or overwrite"),
+    DETAIL("settings", "Its config keys, as they were given"),
+    GAUGE("page_size", BYTES, "The size of a page"),
+    GAUGE("ring_size", BYTES, "The size of the ring"),
+    GAUGE("ring_pages", NONE, "Pages that the ring has room for"),
+    GAUGE("slots", NONE, "Landing pages that the source fills"),
+    GAUGE("run_open", NONE, "Whether a run is open"),
+    DETAIL("run", "The newest run's number and header, or null before the first"),
+    GAUGE("has_producer", NONE, "Whether a producer or the feed's own source is attached"),
+    DETAIL("producer_pid", "The producer's process, or null if it is no client"),
+    GAUGE("ring_held", NONE, "Whether pages wait for room in the ring"),
+    DETAIL("held_by", "The names of the readers that hold a full ring"),
+    GAUGE("bytes_per_second", BYTES_PER_SECOND, "The rate of publishing over the last second"),
+    COUNTER("bytes_accepted", BYTES, "Payload that the source has committed"),
+    COUNTER("pages_offered", NONE, "Pages published, lost or in flight"),
+    COUNTER("pages_published", NONE, "Pages that reached the ring"),
+    COUNTER("pages_by_route", NONE, "Pages that each route has drained", "route"),
+    GAUGE("pages_in_flight", NONE, "Pages that are committed and not yet in the ring"),
+    GAUGE("pages_unread", NONE, "Pages in the ring that the slowest reader has not released"),
+    COUNTER("pages_lost", NONE, "Pages that never reached the ring, from all causes"),
+#define X(identifier, name, meaning) FAULT(#name, meaning),
+    SOURCE_COUNTERS(X)
+#undef X
+        FAULT("unknown_gaps", "Gaps of unknown length"),
+    COUNTER("runs_started", NONE, "Runs that have started"),
+    FAULT("runs_aborted", "Runs whose producer died or gave up"),
+    GAUGE("seconds_since_loss", SECONDS, "Time since each count of faults last grew", "cause"),
+    GAUGE("slots_full", NONE, "Slots that are full now"),
+    GAUGE("slots_peak", NONE, "The most slots that were full at once"),
+    GAUGE("slots_last_ns", NANOSECONDS, "How long empty slots last at the present rate"),
+    GAUGE("longest_stall_ns", NANOSECONDS, "The longest that a page kept its slot"),
+    HISTOGRAM("slot_held", "How long pages kept their slots while the ring had room"),
+#undef SCOPE
+
+#define SCOPE SCOPE_READER
+    DETAIL("name", "The reader's name, or pid N if it has none"),
+    GAUGE("named", NONE, "Whether it keeps its place when its process ends"),
+    GAUGE("monitor", NONE, "Whether it is a monitor, which never holds the ring"),
+    DETAIL("pid", "Its process, or null while it has none"),
+    GAUGE("sequence", NONE, "The sequence number up to which it has released"),
+    GAUGE("lag_pages", NONE, "Pages in the ring that it has not released"),
+    FAULT("pages_lost", "Pages overwritten before it had read them"),
+    GAUGE("seconds_since_loss", SECONDS, "Time since it last lost a page"),
+#undef SCOPE
+
+#define SCOPE SCOPE_CLIENT
+    DETAIL("pid", "The client's process"),
+    LABEL("uid", "Its user"),
+    LABEL("command", "Its process name"),
+    GAUGE("host_memory_bytes", BYTES, "Host memory in its buffers"),
+    GAUGE("gpu_memory_bytes", BYTES, "GPU memory in its buffers"),
+#undef SCOPE
+    {0},
+};
+
+double number_of(const json_t *object, const char *key) {
+    json_t *value = json_object_get(object, key);
+    const char *part_key;
+    const json_t *part;
+    double sum = json_is_true(value) + json_number_value(value);
+
+    json_object_foreach(value, part_key, part)
+        sum += json_number_value(part);
+    return sum;
+}
+
+const char *string_of(const json_t *object, const char *key) {
+    const char *text = json_string_value(json_object_get(object, key));
+    return text ? text : "";
+}
+
+const json_t *entry_with(const json_t *list, const char *key, const json_t *value) {
+    for (size_t i = 0; i < json_array_size(list); i++)
+        if (json_equal(json_object_get(json_array_get(list, i), key), value))
+            return json_array_get(list, i);
+    return NULL;
+}
+
+struct step {
+    double size;
+    const char *name;
+};
+
+/* Three digits in the largest of `steps` that the value reaches. They end with an empty one. */
+static struct short_text scaled(double value, const struct step *step) {
+    struct short_text result;
+
+    while (step[1].name && value >= step[1].size)
+        step++;
+    value /= step->size;
+    snprintf(result.text, sizeof result.text, value < 999 ? "%.3g %s" : "%.0f %s", value,
+             step->name);
+    return result;
+}
+
+struct short_text value_text(double value, enum unit unit) {
+    static const struct step rates[] = {
+        {1, "B/s"}, {1e3, "kB/s"}, {1e6, "MB/s"}, {1e9, "GB/s"}, {0}};
+    static const struct step times[] = {{1, "ns"},     {1e3, "us"},   {1e6, "ms"},    {1e9, "s"},
+                                        {60e9, "min"}, {3600e9, "h"}, {86400e9, "d"}, {0}};
+    struct short_text result;
+
+    if (unit == UNIT_BYTES_PER_SECOND)
+        return scaled(value, rates);
+    if (unit == UNIT_NANOSECONDS || unit == UNIT_SECONDS)
+        return scaled(unit == UNIT_SECONDS ? value * 1e9 : value, times);
+    if (unit == UNIT_BYTES)
+        snprintf(result.text, sizeof result.text, "%s", SIZE_TEXT((uint64_t)value));
+    else
+        snprintf(result.text, sizeof result.text, "%.0f", value);
+    return result;
+}
+
+struct short_text figure_text(enum scope scope, const json_t *object, const char *key) {
+    const struct figure *figure = figures;
+
+    while (figure->key && (figure->scope != scope || strcmp(figure->key, key) != 0))
+        figure++;
+    assert(figure->key);
+    return has_value(object, key) ? value_text(number_of(object, key), figure->unit)
+                                  : (struct short_text){"-"};
+}
+
+double histogram_quantile_ns(const json_t *histogram, double quantile) {
+    double total = 0;
+    double below = 0;
+
+    LIST_EACH(count, histogram, "counts")
+        total += json_number_value(count);
+    LIST_EACH(count, histogram, "counts")
+        if (total > 0 && (below += json_number_value(count)) >= quantile * total)
+            return bucket_limit_ns(count_index);
+    return 0;
+}

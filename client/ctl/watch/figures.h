@@ -1,0 +1,92 @@
+/*
+ * The one table of what a status holds. `status`, `top` and `metrics` find their figures here, and
+ * a test holds it against the daemon's JSON and docs/monitoring.md.
+ */
+#pragma once
+
+#include "proto/message.h"
+
+/* The object of the status that a figure is in. */
+enum scope {
+    SCOPE_DAEMON,
+    SCOPE_GPU,
+    SCOPE_FEED,
+    SCOPE_READER,
+    SCOPE_CLIENT,
+    SCOPE_COUNT,
+};
+
+struct scope_info {
+    const char *name;
+    enum scope parent;
+    const char *key;      /* in the parent: an object, or a list of them */
+    const char *identity; /* the field that tells a list's entries apart */
+};
+
+extern const struct scope_info scopes[SCOPE_COUNT];
+
+enum figure_kind {
+    FIGURE_COUNTER,   /* only grows */
+    FIGURE_FAULT,     /* a counter that stays at 0 while all is well */
+    FIGURE_GAUGE,     /* a number, true or false, or null while it has no value */
+    FIGURE_HISTOGRAM, /* of times */
+    FIGURE_LABEL,     /* describes its object, and rarely changes */
+    FIGURE_DETAIL,    /* has no metric */
+};
+
+enum unit {
+    UNIT_NONE,
+    UNIT_BYTES,
+    UNIT_BYTES_PER_SECOND,
+    UNIT_NANOSECONDS,
+    UNIT_SECONDS,
+};
+
+struct figure {
+    enum scope scope;
+    const char *key;
+    enum figure_kind kind;
+    enum unit unit;
+    const char *meaning;
+    const char *split; /* if the value is an object of numbers: what its keys are, as "route" */
+};
+
+/* Ends with one that has no key. */
+extern const struct figure figures[];
+
+#define FIGURES_FOREACH(figure, of_scope)                                                          \
+    for (const struct figure *figure = figures; (figure)->key; (figure)++)                         \
+        if ((figure)->scope == (of_scope))
+
+/* A field as a number. A split figure gives its sum; what is absent or null gives 0. */
+double number_of(const json_t *object, const char *key);
+/* "" for a field that is no string. Escape it before you show it. */
+const char *string_of(const json_t *object, const char *key);
+static inline bool has_value(const json_t *object, const char *key) {
+    return json_object_get(object, key) && !json_is_null(json_object_get(object, key));
+}
+/* The entry of a list whose field `key` equals `value`, or NULL. */
+const json_t *entry_with(const json_t *list, const char *key, const json_t *value);
+
+#define LIST_EACH(entry, object, key)                                                              \
+    for (size_t entry##_index = 0; entry##_index < json_array_size(json_object_get(object, key));  \
+         entry##_index++)                                                                          \
+        for (const json_t *entry = json_array_get(json_object_get(object, key), entry##_index);    \
+             entry; (entry) = NULL)
+
+struct short_text {
+    char text[32];
+};
+/* A value for people, valid until the end of the statement. */
+struct short_text value_text(double value, enum unit);
+#define VALUE_TEXT(value, unit) (value_text(value, unit).text)
+/* A figure of the table in its unit, or "-" if it has no value. */
+struct short_text figure_text(enum scope, const json_t *object, const char *key);
+#define FIGURE_TEXT(scope, object, key) (figure_text(scope, object, key).text)
+
+/* A histogram's bucket i counts times of up to 2^i microseconds, and its last all the rest. */
+static inline double bucket_limit_ns(size_t bucket) {
+    return (double)(MICROSECOND << MIN(bucket, 50));
+}
+/* The limit of the bucket that holds this quantile, or 0 if the histogram is empty. */
+double histogram_quantile_ns(const json_t *histogram, double quantile);

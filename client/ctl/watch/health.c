@@ -1,0 +1,111 @@
+#include "client/ctl/watch/health.h"
+
+#include <ctype.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "proto/error.h"
+
+struct review {
+    const json_t *status, *feed;
+    double recent_seconds;
+    json_t *problems;
+};
+
+struct process_text process_text(const json_t *status, const json_t *object, const char *key) {
+    const json_t *client =
+        entry_with(json_object_get(status, "clients"), "pid", json_object_get(object, key));
+    struct process_text result = {"no process"};
+
+    if (has_value(object, key))
+        snprintf(result.text, sizeof result.text, "%.64s%spid %.0f", string_of(client, "command"),
+                 client ? ", " : "", number_of(object, key));
+    return result;
+}
+
+bool reader_holds_ring(const json_t *feed, const json_t *reader) {
+    LIST_EACH(name, feed, "held_by")
+        if (json_equal(name, json_object_get(reader, "name")))
+            return true;
+    return false;
+}
+
+static PRINTF_LIKE(2) int blame(struct review *review, const char *format, ...) {
+    char text[ERROR_MAX];
+    va_list arguments;
+
+    int used = snprintf(text, sizeof text, "feed %.64s: ", string_of(review->feed, "name"));
+    va_start(arguments, format);
+    vsnprintf(text + used, sizeof text - (size_t)used, format, arguments);
+    va_end(arguments);
+    return json_array_append_new(review->problems, json_text(text)) < 0 ? fail_memory() : 0;
+}
+
+/* A loss whose age is not known counts as recent. */
+static bool is_recent(const struct review *review, const json_t *age) {
+    return json_number_value(age) <= review->recent_seconds;
+}
+
+static int review_reader(struct review *review, const json_t *reader) {
+    const char *name = string_of(reader, "name");
+    struct process_text process = process_text(review->status, reader, "pid");
+    bool holds = reader_holds_ring(review->feed, reader);
+
+    if (holds && has_value(reader, "pid"))
+        TRY(blame(review, "reader %s (%s) is slow and holds the ring, %.0f pages behind", name,
+                  process.text, number_of(reader, "lag_pages")));
+    else if (holds)
+        TRY(blame(review,
+                  "reader %s is not running and holds the ring: start it, or drop it with "
+                  "\"gpustagectl reader remove\"",
+                  name));
+
+    /* A monitor is expected to skip. */
+    if (number_of(reader, "pages_lost") > 0 && !number_of(reader, "monitor") &&
+        is_recent(review, json_object_get(reader, "seconds_since_loss")))
+        TRY(blame(review, "reader %s (%s) fell a ring behind and lost %.0f pages", name,
+                  process.text, number_of(reader, "pages_lost")));
+    return 0;
+}
+
+static int review_fault(struct review *review, const struct figure *figure) {
+    const json_t *feed = review->feed;
+    double count = number_of(feed, figure->key);
+    char hint[160] = "";
+
+    if (count == 0 ||
+        !is_recent(review,
+                   json_object_get(json_object_get(feed, "seconds_since_loss"), figure->key)))
+        return 0;
+    if (strcmp(figure->key, "pages_lost_overrun") == 0)
+        snprintf(hint, sizeof hint, " (%.0f slots; the drain's longest stall was %s)",
+                 number_of(feed, "slots"), FIGURE_TEXT(SCOPE_FEED, feed, "longest_stall_ns"));
+    return blame(review, "%c%s: %.0f%s", tolower((unsigned char)*figure->meaning),
+                 figure->meaning + 1, count, hint);
+}
+
+static int review_feed(struct review *review) {
+    const json_t *feed = review->feed;
+
+    if (number_of(feed, "ring_held") && !json_array_size(json_object_get(feed, "held_by")) &&
+        strcmp(string_of(feed, "when_full"), "wait") == 0)
+        TRY(blame(review, "the ring is full, and the source waits for a first reader"));
+    LIST_EACH(reader, feed, "readers")
+        TRY(review_reader(review, reader));
+    FIGURES_FOREACH(figure, SCOPE_FEED)
+        if (figure->kind == FIGURE_FAULT)
+            TRY(review_fault(review, figure));
+    return 0;
+}
+
+int health_problems(const json_t *status, uint64_t recent_seconds, json_t **out) {
+    AUTO_JSON json_t *problems = json_deep_copy(json_object_get(status, "problems"));
+
+    if (!problems)
+        return fail_memory();
+    LIST_EACH(feed, status, "feeds")
+        TRY(review_feed(&(struct review){status, feed, (double)recent_seconds, problems}));
+    *out = TAKE(problems);
+    return 0;
+}
