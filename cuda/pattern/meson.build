@@ -1,0 +1,2 @@
+cuda_sources += files('pattern.c')
+kernels += {'pattern': files('pattern.cu')}
