@@ -6,6 +6,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "client/ctl/progress.h"
+
 enum {
     OPTION_HELP = 'h',
     OPTION_RUNTIME_DIR = 'd',
@@ -22,6 +24,7 @@ void complain(const char *format, ...) {
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
+    progress_end();
     fprintf(stderr, "gpustagectl: %s\n", text_escape(line, sizeof line, text));
 }
 
@@ -117,6 +120,7 @@ int command_run(const struct command *command, const char *runtime_dir, int argc
         print_help(command);
     else
         r = command->run(&invocation);
+    progress_end();
     if (r >= 0 && fflush(stdout) != 0)
         r = fail_errno("cannot write to standard output");
     if (r < 0) {

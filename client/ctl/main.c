@@ -61,7 +61,9 @@ int main(int argc, char **argv) {
     };
     const char *runtime_dir = NULL;
 
+    /* A closed pipe and a file past its limit are then errors that we can explain. */
     signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
     for (int option; (option = getopt_long(argc, argv, "+d:h", options, NULL)) != -1;) {
         if (option == 'd')
             runtime_dir = optarg;
