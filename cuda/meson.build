@@ -4,6 +4,7 @@ cuda_sources = files(
 cuda_dependencies = [proto, cc.find_library('numa'), cc.find_library('dl')]
 # Each NAME.cu becomes a fatbin that IMAGE(NAME) gives.
 kernels = {'resident': files('drain/resident.cu')}
+subdir('load')
 subdir('pattern')
 subdir('transfer')
 
