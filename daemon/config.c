@@ -42,8 +42,8 @@ static int open_feed(struct parser *parser, const char *name) {
 /* inih neither reports a section without keys nor keeps a long name whole, so we read these. */
 static int open_section(struct parser *parser, char *line) {
     char *close = strchr(line, ']');
-    const char *after = close ? close + 1 + strspn(close + 1, BLANKS) : "?";
-    if (*after && !strchr("#;", *after))
+    const char *after = close ? close + 1 + strspn(close + 1, BLANKS) : NULL;
+    if (!close || (*after && !strchr("#;", *after)))
         return fail_at(parser, "a section is [daemon] or [feed NAME], alone on its line");
     *close = '\0';
 

@@ -207,7 +207,7 @@ static int adopt(struct server *server, const char *name) {
     }
     if (feed)
         TAILQ_INSERT_TAIL(&server->feeds->all, feed, link);
-    if (r < 0)
+    if (r < 0 || !feed)
         return fail_in(r, "cannot adopt feed %s", name);
 
     feed->ready = true;

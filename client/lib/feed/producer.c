@@ -213,7 +213,7 @@ static int finish_filling(gpustage_producer *producer, char *data, size_t size,
     if (!stream && *device)
         TRY(device_synchronize(*device));
     /* With no slots there is no drain to clear the rest of a short page. */
-    if (tail && !tie->shape.slots) {
+    if (tail && *device && !tie->shape.slots) {
         TRY(stream_zero(*device, named ? stream : tie->connection->stream, data + size, tail));
         if (!named)
             TRY(stream_wait(*device, tie->connection->stream));

@@ -2,6 +2,8 @@
  * A reader finds its windows in shared memory, with no word to the daemon. One that does not hold
  * the ring reads first and checks afterwards, against the claim, that nothing changed under it.
  */
+#include "client/lib/feed/reader.h"
+
 #include <inttypes.h>
 
 #include "client/lib/feed/run_copy.h"
@@ -384,4 +386,14 @@ int gpustage_reader_device_table(gpustage_reader *reader, const struct gpustage_
     TRY(memory_pin(memory, reader->tie.data->device));
     *table = (struct gpustage_page *)(memory->on_device + ((char *)window->table - memory->base));
     return 0;
+}
+
+bool reader_window_intact(gpustage_reader *reader, const struct gpustage_window *window) {
+    LOCKED(&reader->tie.order.lock);
+    return !was_overwritten(reader, order_at(&reader->tie.order, window->ticket));
+}
+
+uint64_t reader_sequence(gpustage_reader *reader) {
+    LOCKED(&reader->tie.order.lock);
+    return reader->sequence;
 }
