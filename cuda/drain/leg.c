@@ -4,8 +4,14 @@
 
 #include "proto/error.h"
 
-#define LANES_MAX 8
-#define TUNE(name, value) (getenv(name) ? (uint64_t)atol(getenv(name)) : (uint64_t)(value))
+/*
+ * With two streams, one half of the slots is copied while the other is reported and refilled. More
+ * streams, or smaller copies, lose more to the 3 us that each call costs than they overlap. For the
+ * same reason we ask the stream whether it is done, which needs no further call per copy.
+ */
+#define LANES_MAX 2
+/* Past this a larger copy is no faster, and only keeps its slots for longer. */
+#define BATCH_SIZE_MAX (8 * MIB)
 
 /* A buffer of pages. The ring has no count: it is addressed in bytes and never needs a split. */
 struct side {
@@ -27,8 +33,7 @@ struct leg {
     uint64_t started, ended; /* copies; copy n is on lane n % lane_count */
     unsigned lane_count;
     struct lane lanes[LANES_MAX];
-    struct memory *words;
-    bool one_stream;
+    uint64_t last_end; /* as of the last step */
 };
 
 int leg_create(const struct drain_plan *plan, enum leg_kind kind, struct leg **out) {
@@ -45,12 +50,10 @@ int leg_create(const struct drain_plan *plan, enum leg_kind kind, struct leg **o
     leg->from = kind == LEG_RELAY_TO_RING ? relay : slots;
     leg->to = kind == LEG_SLOTS_TO_RELAY ? relay : ring;
     leg->from_host = kind == LEG_RELAY_TO_RING || !shape->slots_on_gpu;
-    leg->lane_count = kind == LEG_RELAY_TO_RING ? TUNE("T_LANES2", 1) : TUNE("T_LANES", 2);
-    leg->batch_max = MIN(divide_up(leg->from.count, TUNE("T_PARTS", 2)),
-                         divide_up(TUNE("T_BATCH", 8) * MIB, shape->page_size));
-    leg->one_stream = TUNE("T_ONE", 0);
-    if (TUNE("T_WORDS", 0))
-        TRY(memory_create(plan->device, MEMORY_PINNED, 4096, &leg->words));
+    /* The relay buffer has room to spare, so its way up can leave the calls to the way down. */
+    leg->lane_count = kind == LEG_RELAY_TO_RING ? 1 : LANES_MAX;
+    leg->batch_max =
+        MIN(divide_up(leg->from.count, LANES_MAX), divide_up(BATCH_SIZE_MAX, shape->page_size));
     for (unsigned i = 0; i < leg->lane_count; i++)
         TRY(stream_create(plan->device, &leg->lanes[i].stream));
     return 0;
@@ -61,7 +64,6 @@ void leg_free(struct leg *leg) {
         return;
     for (unsigned i = 0; i < leg->lane_count; i++)
         stream_free(leg->plan->device, leg->lanes[i].stream);
-    memory_free(leg->words);
     free(leg);
 }
 
@@ -95,13 +97,15 @@ static int clear_tails(const struct leg *leg, struct stream *stream, uint64_t fi
     return 0;
 }
 
-static int start_copy(struct leg *leg, uint64_t first, uint64_t end) {
-    unsigned index = leg->started % leg->lane_count;
-    struct lane *lane = &leg->lanes[index];
-    struct stream *stream = leg->one_stream ? leg->lanes[0].stream : lane->stream;
-    uint64_t pages = MIN(end - first, leg->batch_max);
+/* The most pages in a copy from `first`. Fixed edges keep the two halves from breaking up. */
+static uint64_t batch_limit(const struct leg *leg, uint64_t first) {
+    uint64_t pages = leg->batch_max - first % leg->from.count % leg->batch_max;
     pages = MIN(pages, pages_until_wrap(&leg->from, first));
-    pages = MIN(pages, pages_until_wrap(&leg->to, first));
+    return MIN(pages, pages_until_wrap(&leg->to, first));
+}
+
+static int start_copy(struct leg *leg, uint64_t first, uint64_t pages) {
+    struct lane *lane = &leg->lanes[leg->started % leg->lane_count];
     struct copy copy = {
         .to = page_at(leg, &leg->to, first),
         .from = page_at(leg, &leg->from, first),
@@ -112,30 +116,31 @@ static int start_copy(struct leg *leg, uint64_t first, uint64_t end) {
     };
 
     if (leg->from_host)
-        TRY(clear_tails(leg, stream, first, first + pages));
-    TRY(stream_copy_rows(leg->plan->device, stream, &copy));
+        TRY(clear_tails(leg, lane->stream, first, first + pages));
+    TRY(stream_copy_rows(leg->plan->device, lane->stream, &copy));
     if (!leg->from_host)
-        TRY(clear_tails(leg, stream, first, first + pages));
+        TRY(clear_tails(leg, lane->stream, first, first + pages));
     lane->end = first + pages;
-    if (leg->words)
-        TRY(stream_store(leg->plan->device, stream, (word_t *)leg->words->on_device + 16 * index,
-                         lane->end));
     leg->started++;
     return 0;
 }
 
 int leg_step(struct leg *leg, uint64_t end, uint64_t *done) {
     uint64_t next = leg_idle(leg) ? *done : leg->lanes[(leg->started - 1) % leg->lane_count].end;
+    bool growing = end != leg->last_end;
 
-    if (next < end && leg->started - leg->ended < leg->lane_count)
-        return start_copy(leg, next, end);
+    leg->last_end = end;
+    if (next < end && leg->started - leg->ended < leg->lane_count) {
+        uint64_t limit = batch_limit(leg, next);
+        /* While the engine has work, a burst of commits that is under way may finish first. */
+        if (leg_idle(leg) || !growing || end - next >= limit)
+            return start_copy(leg, next, MIN(end - next, limit));
+    }
     if (leg_idle(leg))
         return 0;
 
-    unsigned index = leg->ended % leg->lane_count;
-    const struct lane *oldest = &leg->lanes[index];
-    int ended = leg->words ? word_load((word_t *)leg->words->base + 16 * index) == oldest->end
-                           : stream_done(leg->plan->device, oldest->stream);
+    const struct lane *oldest = &leg->lanes[leg->ended % leg->lane_count];
+    int ended = stream_done(leg->plan->device, oldest->stream);
     if (ended > 0) {
         *done = oldest->end;
         leg->ended++;

@@ -1,4 +1,4 @@
-/* A leg moves pages from one buffer to the next by copy engine, a few copies at a time. */
+/* A leg moves pages from one buffer to the next by copy engine, two copies at a time. */
 #pragma once
 
 #include "cuda/drain/drain.h"

@@ -5,8 +5,8 @@
 #include "cuda/drain/mailbox.h"
 #include "proto/error.h"
 
-#define TUNE(name, value) (getenv(name) ? (uint64_t)atol(getenv(name)) : (uint64_t)(value))
-#define THREADS TUNE("T_THREADS", 256)
+/* More threads copy no faster, and leave less of the SM to others. */
+#define THREADS 256
 /* The kernel ends by itself after this, so that a stopped daemon cannot keep the GPU. */
 #define LIFETIME (500 * MILLISECOND)
 /* After this many steps without progress, ask the driver whether the kernel is alive. */
@@ -79,7 +79,6 @@ int resident_create(const struct drain_plan *plan, struct resident **out) {
     while (resident->job_size < 256 * KIB &&
            2 * resident->job_size * blocks <= plan->shape->slots * plan->shape->page_size)
         resident->job_size *= 2;
-    resident->job_size = TUNE("T_JOB", resident->job_size / KIB) * KIB;
 
     TRY(device_load(plan->device, &kernel, &resident->function));
     TRY(stream_create(plan->device, &resident->stream));

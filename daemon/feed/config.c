@@ -12,7 +12,7 @@
 #define RING_PAGES_MAX (UINT64_C(1) << 24)
 #define RING_SIZE_DEFAULT (256 * MIB)
 #define RING_PAGES_DEFAULT_MAX (UINT64_C(1) << 18)
-#define SMS_DEFAULT 20
+#define SMS_DEFAULT 10
 /* Default slots outlast this stall at the link's rate. */
 #define STALL_MS 3
 /* The relay buffer rides out a millisecond's wait for the way up. */
