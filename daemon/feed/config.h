@@ -25,6 +25,7 @@ struct feed_config {
     uint64_t slots;
     uint64_t slot_stride, slot_offset;
     bool slots_on_gpu;
+    bool slots_can_lap; /* a device may overwrite a slot that is not free */
     enum when_full when_full;
     enum route route;
     uint64_t sms;

@@ -50,6 +50,7 @@ int feed_new(struct server *server, const struct settings *settings, struct feed
     if (!feed)
         return fail_memory();
     feed->server = server;
+    word_store(&feed->vouched, NEVER);
     pthread_mutex_init(&feed->lock, NULL);
 
     TRY(settings_copy(&feed->config.settings, settings));
@@ -87,6 +88,10 @@ static int describe_in_state(struct feed *feed, bool from_config) {
 int feed_allocate(struct feed *feed, bool from_config) {
     struct piece pieces[PIECES];
 
+    if (feed->config.source->prepare) {
+        TRY(feed->config.source->prepare(feed));
+        feed_config_shape(&feed->config, feed->server->device, &feed->shape);
+    }
     list_pieces(feed, pieces);
     for (const struct piece *piece = pieces; piece < pieces + PIECES; piece++) {
         if (!piece->size)
@@ -150,6 +155,13 @@ static int import_pieces(struct feed *feed) {
     return 0;
 }
 
+/* The source that could have vouched for them is gone. */
+static void doubt_pages_in_flight(struct feed *feed) {
+    for (uint64_t position = word_load(&feed->state->published);
+         position < word_load(&feed->state->accepted); position++)
+        feed->table[position % feed->shape.table_pages].flags |= PAGE_DAMAGED;
+}
+
 int feed_adopt(struct server *server, const char *name, struct feed **out) {
     AUTO(memory_free) struct memory *memory = NULL;
 
@@ -161,6 +173,8 @@ int feed_adopt(struct server *server, const char *name, struct feed **out) {
     feed->shape = feed->state->shape;
     TRY(import_pieces(feed));
 
+    if (feed->config.slots_can_lap)
+        doubt_pages_in_flight(feed);
     intake_recover(feed);
     places_recover(feed);
     TRY(mover_create(feed));

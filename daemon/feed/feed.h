@@ -49,6 +49,10 @@ struct feed {
     unsigned places_end; /* no place from here on is used */
     uint64_t lost;       /* the next page's sequence number, less its position */
 
+    /* Where slots can lap, the source judges each page between its copy and its publication. */
+    word_t copied;  /* by the mover: the pages before this have been read out of their slots */
+    word_t vouched; /* by the source: the mover publishes no further. Otherwise NEVER. */
+
     struct feed_statistics statistics;
 
     /* The loop's alone. */

@@ -123,13 +123,16 @@ static int drain_pages(struct mover *mover, uint64_t now) {
 
     int route = drain_step(mover->drain, mover->drainable, &progress);
     TRY(route);
+    raise_to(&feed->copied, progress.freed);
+    uint64_t vouched = word_load(&feed->vouched);
+    uint64_t publishable = MIN(progress.landed, vouched);
     /* Either store both announces its pages and gives their slots back. */
     if (progress.freed > progress.landed)
         raise_to(&state->relayed, progress.freed);
-    if (progress.landed > published) {
-        word_store(&state->published, progress.landed);
+    if (publishable > published) {
+        word_store(&state->published, publishable);
         word_t *pages = &feed->statistics.pages_by_route[route];
-        word_store(pages, word_load(pages) + progress.landed - published);
+        word_store(pages, word_load(pages) + publishable - published);
     }
     if (progress.freed > freed)
         raise_to(&feed->statistics.longest_stall,

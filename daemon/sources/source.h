@@ -15,6 +15,8 @@ struct source_type {
     /* Whether data waits while the ring is full. If not, a restart flags a gap. NULL means yes. */
     bool (*can_wait)(const struct feed_config *config);
 
+    /* Settles what depends on the hardware, before a new feed's memory is made. It may be slow. */
+    int (*prepare)(struct feed *feed);
     /* `start` and `stop` may take their time. `stop` also takes what a failed `start` left. */
     int (*start)(struct feed *feed, void **source);
     void (*stop)(void *source);
