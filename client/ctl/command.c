@@ -14,6 +14,10 @@ enum {
     OPTION_FIRST_OWN = 256,
 };
 
+const struct command *const *const command_groups[] = {
+    watch_commands, feed_commands, network_commands, buffer_commands, measure_commands, NULL,
+};
+
 volatile sig_atomic_t interrupted;
 
 void complain(const char *format, ...) {

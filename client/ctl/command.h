@@ -46,6 +46,8 @@ extern const struct command *const feed_commands[];
 extern const struct command *const network_commands[];
 extern const struct command *const buffer_commands[];
 extern const struct command *const measure_commands[];
+/* All of those lists, and then NULL. */
+extern const struct command *const *const command_groups[];
 
 /* Parses the arguments after the command's name and runs it. Returns the exit status. */
 int command_run(const struct command *, const char *runtime_dir, int argc, char **argv);

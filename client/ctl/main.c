@@ -4,16 +4,12 @@
 
 #include "client/ctl/command.h"
 
-static const struct command *const *const groups[] = {
-    watch_commands, feed_commands, network_commands, buffer_commands, measure_commands,
-};
-
 /* Lists the commands whose first word is `word`, or all of them. Returns how many. */
 static int list_commands(FILE *out, const char *word) {
     int count = 0;
 
-    for (size_t i = 0; i < COUNT_OF(groups); i++)
-        for (const struct command *const *command = groups[i]; *command; command++) {
+    for (size_t i = 0; command_groups[i]; i++)
+        for (const struct command *const *command = command_groups[i]; *command; command++) {
             size_t length = strcspn((*command)->name, " ");
             if (word && (strlen(word) != length || strncmp((*command)->name, word, length) != 0))
                 continue;
@@ -38,8 +34,8 @@ static int match(const struct command *command, int count, char **words) {
 }
 
 static int dispatch(const char *runtime_dir, int count, char **words) {
-    for (size_t i = 0; i < COUNT_OF(groups); i++)
-        for (const struct command *const *command = groups[i]; *command; command++) {
+    for (size_t i = 0; command_groups[i]; i++)
+        for (const struct command *const *command = command_groups[i]; *command; command++) {
             int used = match(*command, count, words);
             if (used)
                 return command_run(*command, runtime_dir, count - used + 1, words + used - 1);
