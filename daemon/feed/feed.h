@@ -32,6 +32,11 @@ struct feed_statistics {
     word_t longest_stall; /* the longest that a page kept its slot while the ring had room, in ns */
 };
 
+/* When a count was last seen to change. */
+struct last_change {
+    uint64_t count, at;
+};
+
 struct feed {
     struct server *server;
     struct feed_config config;
@@ -60,6 +65,8 @@ struct feed {
     bool ready;
     uint64_t sampled_at, sampled_pages;
     double page_rate;
+    struct last_change counter_changes[SOURCE_COUNTER_COUNT], gaps_change, aborts_change;
+    struct last_change reader_losses[READERS_MAX]; /* by place */
 };
 
 static inline const char *feed_name(const struct feed *feed) {

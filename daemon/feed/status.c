@@ -60,6 +60,48 @@ static json_t *pid_or_null(pid_t pid) {
     return pid ? json_integer(pid) : json_null();
 }
 
+/* Each sample and each status looks, so the answer is right to a second. Null for a count of 0. */
+static json_t *seconds_since_change(struct last_change *change, uint64_t count) {
+    uint64_t now = now_ns();
+
+    if (count != change->count)
+        *change = (struct last_change){count, now};
+    return count ? json_real((double)(now - change->at) / SECOND) : json_null();
+}
+
+static json_t *counter_ages(struct feed *feed, const struct snapshot *shot) {
+    const struct {
+        const char *name;
+        struct last_change *change;
+        uint64_t count;
+    } counts[] = {{"unknown_gaps", &feed->gaps_change, word_load(&feed->state->unknown_gaps)},
+                  {"runs_aborted", &feed->aborts_change, word_load(&feed->state->runs_aborted)},
+#define X(identifier, name, meaning)                                                               \
+    {#name, &feed->counter_changes[COUNTER_##identifier], shot->counters[COUNTER_##identifier]},
+                  SOURCE_COUNTERS(X)
+#undef X
+    };
+    json_t *ages = json_object();
+
+    for (size_t i = 0; i < COUNT_OF(counts); i++)
+        if (counts[i].count)
+            json_object_set_new(ages, counts[i].name,
+                                seconds_since_change(counts[i].change, counts[i].count));
+    return ages;
+}
+
+/* Pages overwritten under a reader count at once, though it learns of them only when it reads. */
+static uint64_t reader_lost(const struct snapshot *shot, const struct place *place) {
+    return word_load(&place->progress.lost) +
+           excess(shot->oldest, word_load(&place->progress.position));
+}
+
+static json_t *reader_loss_age(struct feed *feed, const struct snapshot *shot,
+                               const struct place *place) {
+    return seconds_since_change(&feed->reader_losses[place - feed->state->places],
+                                reader_lost(shot, place));
+}
+
 /* The slowest readers of a ring, or of a run table, that is full. */
 static bool holds_ring(const struct feed *feed, const struct snapshot *shot,
                        const struct place *place) {
@@ -71,7 +113,7 @@ static bool holds_ring(const struct feed *feed, const struct snapshot *shot,
            word_load(&place->progress.run) <= shot->unread_run;
 }
 
-static int describe_reader(const struct feed *feed, const struct snapshot *shot,
+static int describe_reader(struct feed *feed, const struct snapshot *shot,
                            const struct place *place, json_t *status) {
     const struct attachment *attachment = attachment_at(feed, place);
     pid_t pid = attachment ? attachment->holding.client->peer.pid : 0;
@@ -89,12 +131,11 @@ static int describe_reader(const struct feed *feed, const struct snapshot *shot,
          json_array_append_new(json_object_get(status, "held_by"), json_string(name)) < 0))
         return fail_memory();
 
-    /* Pages overwritten under it count at once, though it learns of them only when it next reads.
-     */
+    TRY(field_set(reader, "seconds_since_loss", reader_loss_age(feed, shot, place)));
     const struct figure figures[] = {
         {"sequence", word_load(&place->progress.sequence)},
         {"lag_pages", excess(shot->published, MAX(position, shot->oldest))},
-        {"pages_lost", word_load(&place->progress.lost) + excess(shot->oldest, position)},
+        {"pages_lost", reader_lost(shot, place)},
     };
     return add_figures(reader, figures, COUNT_OF(figures));
 }
@@ -138,6 +179,35 @@ static int describe_figures(const struct feed *feed, const struct snapshot *shot
     return 0;
 }
 
+/* Returns false before the first run. */
+static bool copy_newest_run(struct feed *feed, uint64_t *number, struct header *header) {
+    FEED_LOCKED(feed);
+    uint64_t next = word_load(&feed->state->next_run);
+    if (!next)
+        return false;
+    const struct run *run = feed_run(feed->state, next - 1);
+    *number = next - 1;
+    header->size = run->header_size;
+    memcpy(header->text, run->header, header->size);
+    return true;
+}
+
+static int describe_run(struct feed *feed, json_t *status) {
+    struct header header;
+    uint64_t number;
+
+    if (!copy_newest_run(feed, &number, &header))
+        return field_set(status, "run", json_null());
+    json_t *run = json_pack("{s:I, s:{}}", "number", (json_int_t)number, "header");
+    TRY(field_set(status, "run", run));
+    for (const char *key = header.text; key < header.text + header.size;) {
+        const char *value = key + strlen(key) + 1;
+        TRY(field_set(json_object_get(run, "header"), key, json_string(value)));
+        key = value + strlen(value) + 1;
+    }
+    return 0;
+}
+
 static int describe_feed(struct feed *feed, json_t *list) {
     const struct source_type *source = feed->config.source;
     struct snapshot shot = take_snapshot(feed);
@@ -155,6 +225,8 @@ static int describe_feed(struct feed *feed, json_t *list) {
     if (json_array_append_new(list, status) < 0)
         return fail_memory();
     TRY(describe_figures(feed, &shot, status));
+    TRY(field_set(status, "seconds_since_change", counter_ages(feed, &shot)));
+    TRY(describe_run(feed, status));
     PLACES_FOREACH(place, feed)
         TRY(describe_reader(feed, &shot, place, status));
     return feed->source && source->describe ? source->describe(feed->source, status) : 0;
@@ -168,6 +240,14 @@ int feeds_describe(struct server *server, json_t *status) {
         if (feed->ready)
             TRY(describe_feed(feed, json_object_get(status, "feeds")));
     return 0;
+}
+
+static void note_changes(struct feed *feed, const struct snapshot *shot) {
+    const struct place *place;
+
+    json_decref(counter_ages(feed, shot));
+    PLACES_FOREACH(place, feed)
+        json_decref(reader_loss_age(feed, shot, place));
 }
 
 void feeds_sample(struct server *server, char *summary, size_t size) {
@@ -185,6 +265,7 @@ void feeds_sample(struct server *server, char *summary, size_t size) {
                           (double)(now - feed->sampled_at);
         feed->sampled_at = now;
         feed->sampled_pages = shot.published;
+        note_changes(feed, &shot);
         count++;
         lost += shot.lost;
         rate += feed->page_rate * (double)feed->shape.page_size;
