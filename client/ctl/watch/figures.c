@@ -10,11 +10,17 @@
 const struct scope_info scopes[SCOPE_COUNT] = {
     [SCOPE_DAEMON] = {"daemon", SCOPE_COUNT},
     [SCOPE_GPU] = {"gpu", SCOPE_DAEMON, "gpu"},
-    [SCOPE_FEED] = {"feed", SCOPE_DAEMON, "feeds", "name"},
-    [SCOPE_READER] = {"reader", SCOPE_FEED, "readers", "name"},
-    [SCOPE_CLIENT] = {"client", SCOPE_DAEMON, "clients", "pid"},
+    [SCOPE_FEED] = {"feed", SCOPE_DAEMON, "feeds"},
+    [SCOPE_READER] = {"reader", SCOPE_FEED, "readers"},
+    [SCOPE_SENDER] = {"sender", SCOPE_FEED, "senders"},
+    [SCOPE_BUFFER] = {"buffer", SCOPE_DAEMON, "buffers"},
+    [SCOPE_TRANSFER] = {"transfer", SCOPE_DAEMON, "transfers"},
+    [SCOPE_CLIENT] = {"client", SCOPE_DAEMON, "clients"},
+    [SCOPE_CLIENT_TRANSFER] = {"client_transfer", SCOPE_CLIENT, "transfers", SCOPE_TRANSFER},
 };
 
+#define IDENTITY(key, meaning)                                                                     \
+    { SCOPE, key, FIGURE_IDENTITY, UNIT_NONE, meaning }
 #define COUNTER(key, unit, ...)                                                                    \
     { SCOPE, key, FIGURE_COUNTER, UNIT_##unit, __VA_ARGS__ }
 #define FAULT(key, ...)                                                                            \
@@ -52,7 +58,7 @@ const struct figure figures[] = {
 #undef SCOPE
 
 #define SCOPE SCOPE_FEED
-    DETAIL("name", "The feed's name"),
+    IDENTITY("name", "The feed's name"),
     LABEL("source", "Where its pages come from"),
     LABEL("slot_memory", "Where its slots are: host or gpu"),
     LABEL("route", "How the drain moves its pages, or none if it has no slots"),
@@ -82,7 +88,8 @@ const struct figure figures[] = {
         FAULT("unknown_gaps", "Gaps of unknown length"),
     COUNTER("runs_started", NONE, "Runs that have started"),
     FAULT("runs_aborted", "Runs whose producer died or gave up"),
-    GAUGE("seconds_since_loss", SECONDS, "Time since each count of faults last grew", "cause"),
+    GAUGE("seconds_since_change", SECONDS, "Time since each count of faults or packets last grew",
+          "count"),
     GAUGE("slots_full", NONE, "Slots that are full now"),
     GAUGE("slots_peak", NONE, "The most slots that were full at once"),
     GAUGE("slots_last_ns", NANOSECONDS, "How long empty slots last at the present rate"),
@@ -91,7 +98,7 @@ const struct figure figures[] = {
 #undef SCOPE
 
 #define SCOPE SCOPE_READER
-    DETAIL("name", "The reader's name, or pid N if it has none"),
+    IDENTITY("name", "The reader's name, or pid N if it has none"),
     GAUGE("named", NONE, "Whether it keeps its place when its process ends"),
     GAUGE("monitor", NONE, "Whether it is a monitor, which never holds the ring"),
     DETAIL("pid", "Its process, or null while it has none"),
@@ -101,10 +108,36 @@ const struct figure figures[] = {
     GAUGE("seconds_since_loss", SECONDS, "Time since it last lost a page"),
 #undef SCOPE
 
+#define SCOPE SCOPE_BUFFER
+    IDENTITY("name", "The buffer's name, or null if it is private"),
+    IDENTITY("memory", "Where it is: host or gpu"),
+    GAUGE("size", BYTES, "Its size"),
+    DETAIL("dtype", "The type of its elements as NumPy writes it, or null"),
+    DETAIL("shape", "Its dimensions"),
+    DETAIL("state", "One of allocating, filling, writable and frozen"),
+    DETAIL("frozen", "Whether it can no longer be written"),
+    DETAIL("removed", "Whether it has lost its name, and lives on for its last users"),
+    DETAIL("hot_rows", "Rows of it that are kept on the GPU"),
+    DETAIL("uid", "The user whose quota it counts against"),
+    DETAIL("handles", "How often clients have it open"),
+#undef SCOPE
+
+#define SCOPE SCOPE_TRANSFER
+    IDENTITY("way", "Who ran them: the daemon, or the client on its own stream"),
+    IDENTITY("route", "Their route, or auto if they ended before one was chosen"),
+    IDENTITY("direction", "One of up, down, gpu (to gpu) and host (to host)"),
+    COUNTER("transfers", NONE, "Transfers that have ended"),
+    COUNTER("bytes", BYTES, "Bytes that transfers have moved"),
+    COUNTER("errors", NONE, "Transfers that failed"),
+    DETAIL("latency_ns", "The p50, p99, p999, max and sum of the latency"),
+    HISTOGRAM("latency", "Time from a transfer's submission to the daemon to its end"),
+#undef SCOPE
+
 #define SCOPE SCOPE_CLIENT
-    DETAIL("pid", "The client's process"),
+    IDENTITY("pid", "The client's process"),
     LABEL("uid", "Its user"),
     LABEL("command", "Its process name"),
+    GAUGE("buffers", NONE, "Buffers that it has open"),
     GAUGE("host_memory_bytes", BYTES, "Host memory in its buffers"),
     GAUGE("gpu_memory_bytes", BYTES, "GPU memory in its buffers"),
 #undef SCOPE

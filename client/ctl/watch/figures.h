@@ -12,20 +12,25 @@ enum scope {
     SCOPE_GPU,
     SCOPE_FEED,
     SCOPE_READER,
+    SCOPE_SENDER,
+    SCOPE_BUFFER,
+    SCOPE_TRANSFER,
     SCOPE_CLIENT,
+    SCOPE_CLIENT_TRANSFER,
     SCOPE_COUNT,
 };
 
 struct scope_info {
     const char *name;
     enum scope parent;
-    const char *key;      /* in the parent: an object, or a list of them */
-    const char *identity; /* the field that tells a list's entries apart */
+    const char *key;   /* in the parent: an object, or a list of them */
+    enum scope shares; /* if not SCOPE_DAEMON: it has no figures of its own, but this scope's */
 };
 
 extern const struct scope_info scopes[SCOPE_COUNT];
 
 enum figure_kind {
+    FIGURE_IDENTITY,  /* tells the entries of a list apart */
     FIGURE_COUNTER,   /* only grows */
     FIGURE_FAULT,     /* a counter that stays at 0 while all is well */
     FIGURE_GAUGE,     /* a number, true or false, or null while it has no value */
@@ -50,6 +55,10 @@ struct figure {
     const char *meaning;
     const char *split; /* if the value is an object of numbers: what its keys are, as "route" */
 };
+
+static inline bool figure_is_number(const struct figure *figure) {
+    return figure->kind >= FIGURE_COUNTER && figure->kind <= FIGURE_HISTOGRAM;
+}
 
 /* Ends with one that has no key. */
 extern const struct figure figures[];

@@ -76,7 +76,7 @@ static int review_fault(struct review *review, const struct figure *figure) {
 
     if (count == 0 ||
         !is_recent(review,
-                   json_object_get(json_object_get(feed, "seconds_since_loss"), figure->key)))
+                   json_object_get(json_object_get(feed, "seconds_since_change"), figure->key)))
         return 0;
     if (strcmp(figure->key, "pages_lost_overrun") == 0)
         snprintf(hint, sizeof hint, " (%.0f slots; the drain's longest stall was %s)",

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "client/ctl/watch/health.h"
+#include "client/ctl/watch/rows.h"
 #include "client/ctl/watch/watch.h"
 
 #define FEED(key) FIGURE_TEXT(SCOPE_FEED, feed, key)
@@ -101,31 +102,47 @@ static void print_clients(const json_t *status) {
         if (number_of(client, "pid") == getpid())
             continue;
         if (!headed)
-            printf("\n%-16s %8s %6s %8s %8s\n", "client", "pid", "uid", "host", "gpu");
+            puts("\n" CLIENT_HEADING);
         headed = true;
-        print_line("%-16s %8.0f %6.0f %8s %8s", string_of(client, "command"),
-                   number_of(client, "pid"), number_of(client, "uid"),
-                   FIGURE_TEXT(SCOPE_CLIENT, client, "host_memory_bytes"),
-                   FIGURE_TEXT(SCOPE_CLIENT, client, "gpu_memory_bytes"));
+        print_line("%s", client_row(client).text);
     }
+}
+
+static void print_transfers(const json_t *status) {
+    LIST_EACH(transfers, status, "transfers") {
+        if (transfers_index == 0)
+            puts("\n" TRANSFER_HEADING);
+        print_line("%s", transfer_row(transfers).text);
+    }
+}
+
+static void print_buffers(const json_t *status) {
+    double sizes[2] = {0};
+
+    LIST_EACH(buffer, status, "buffers")
+        sizes[strcmp(string_of(buffer, "memory"), "gpu") == 0] += number_of(buffer, "size");
+    if (sizes[0] + sizes[1] > 0)
+        print_line("  buffers  %zu, with %s on the host and %s on the GPU",
+                   json_array_size(json_object_get(status, "buffers")),
+                   VALUE_TEXT(sizes[0], UNIT_BYTES), VALUE_TEXT(sizes[1], UNIT_BYTES));
 }
 
 static void print_status(const json_t *status, const json_t *problems) {
     print_verdict(problems);
     puts("");
     print_daemon(status);
+    print_buffers(status);
     LIST_EACH(feed, status, "feeds") {
         puts("");
         print_feed(status, feed);
     }
+    print_transfers(status);
     print_clients(status);
 }
 
 /* The reasons go to standard error, so that the JSON stays what the daemon sent. */
-static int print_json(const json_t *status, const json_t *reasons) {
-    if (json_dumpf(status, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(9)) < 0)
-        return fail_errno("cannot write to standard output");
-    puts("");
+static int print_status_json(const json_t *status, const json_t *reasons) {
+    TRY(print_json(status));
     for (size_t i = 0; i < json_array_size(reasons); i++)
         complain("%s", json_string_value(json_array_get(reasons, i)));
     return 0;
@@ -141,7 +158,7 @@ static int run_status(struct invocation *invocation) {
     TRY(watch_fetch(invocation, &status));
     TRY(health_problems(status, recent, &problems));
     if (option_text(invocation, "json"))
-        TRY(print_json(status, check ? problems : NULL));
+        TRY(print_status_json(status, check ? problems : NULL));
     else
         print_status(status, problems);
     return check && json_array_size(problems) ? EXIT_FAILURE : EXIT_SUCCESS;

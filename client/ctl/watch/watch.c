@@ -12,7 +12,7 @@ int watch_fetch(struct invocation *invocation, json_t **status) {
     int r = connection_call_until(invocation->connection, json_pack("{s:s}", "op", "status"),
                                   CALL_REPEATABLE | CALL_INTERRUPTIBLE, now_ns() + PATIENCE, status,
                                   NULL);
-    if (r < 0)
+    if (r < 0 && r != -ETIMEDOUT && r != -EINTR)
         gpustage_disconnect(TAKE(invocation->connection));
     return r;
 }
@@ -26,4 +26,12 @@ void print_line(const char *format, ...) {
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
     puts(text_escape(line, sizeof line, text));
+}
+
+int print_json(const json_t *json) {
+    if (json_dumpf(json, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(15)) <
+            0 ||
+        putchar('\n') == EOF)
+        return fail_errno("cannot write to standard output");
+    return 0;
 }

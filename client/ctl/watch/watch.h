@@ -3,13 +3,14 @@
 
 #include "client/ctl/command.h"
 
-extern const struct command status_command;
+extern const struct command status_command, top_command, metrics_command, doctor_command;
 
 /*
- * Asks for the status, and gives up on a daemon that is silent for too long. After a failure the
- * next call connects afresh, so a command that keeps asking outlives a restart.
+ * Asks for the status, and gives up on a daemon that is silent for too long. If the daemon has
+ * gone, the next call connects afresh, so a command that keeps asking outlives a restart.
  */
 int watch_fetch(struct invocation *, json_t **status);
 
 /* Prints one line of standard output, with all that is foreign in it escaped. */
 void print_line(const char *format, ...) PRINTF_LIKE(1);
+int print_json(const json_t *);

@@ -1,0 +1,62 @@
+#include "client/ctl/watch/rows.h"
+
+#include <stdio.h>
+#include <string.h>
+
+static double transfers_sum(const json_t *client, const char *key) {
+    double sum = 0;
+
+    LIST_EACH(transfers, client, "transfers")
+        sum += number_of(transfers, key);
+    return sum;
+}
+
+struct row client_row(const json_t *client) {
+    struct row row;
+
+    snprintf(row.text, sizeof row.text, "%8.0f %6.0f %7s %7s %9s %7s %6s %s",
+             number_of(client, "pid"), number_of(client, "uid"),
+             FIGURE_TEXT(SCOPE_CLIENT, client, "host_memory_bytes"),
+             FIGURE_TEXT(SCOPE_CLIENT, client, "gpu_memory_bytes"),
+             BRIEF_COUNT(transfers_sum(client, "transfers")),
+             VALUE_TEXT(transfers_sum(client, "bytes"), UNIT_BYTES),
+             BRIEF_COUNT(transfers_sum(client, "errors")), string_of(client, "command"));
+    return row;
+}
+
+static struct short_text latency_text(const json_t *transfers, const char *key) {
+    const json_t *latency = json_object_get(transfers, "latency_ns");
+    return has_value(latency, key) ? value_text(number_of(latency, key), UNIT_NANOSECONDS)
+                                   : (struct short_text){"-"};
+}
+
+struct row transfer_row(const json_t *transfers) {
+    struct row row;
+
+    snprintf(row.text, sizeof row.text, "%-6s %-6s %-9s %9s %7s %6s %8s %8s %8s",
+             string_of(transfers, "way"), string_of(transfers, "route"),
+             string_of(transfers, "direction"), BRIEF_COUNT(number_of(transfers, "transfers")),
+             FIGURE_TEXT(SCOPE_TRANSFER, transfers, "bytes"),
+             BRIEF_COUNT(number_of(transfers, "errors")), latency_text(transfers, "p50").text,
+             latency_text(transfers, "p999").text, latency_text(transfers, "max").text);
+    return row;
+}
+
+struct short_text brief_count(double count) {
+    const char *unit = "MGTP";
+    struct short_text result;
+
+    if (count < 1e6)
+        return value_text(count, UNIT_NONE);
+    for (count /= 1e6; count >= 999.5 && unit[1]; unit++)
+        count /= 1e3;
+    snprintf(result.text, sizeof result.text, "%.3g%c", count, *unit);
+    return result;
+}
+
+size_t wrap_length(const char *text, size_t width) {
+    if (strlen(text) <= width)
+        return strlen(text);
+    const char *space = memrchr(text + 1, ' ', width);
+    return space ? (size_t)(space - text) : 1 + strcspn(text + 1, " ");
+}
