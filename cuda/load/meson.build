@@ -1,0 +1,2 @@
+cuda_sources += files('load.c')
+kernels += {'load': files('load.cu')}

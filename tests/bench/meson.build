@@ -1,0 +1,9 @@
+# For the programs behind ./run. Each folder's file `targets` says which measures what.
+bench = declare_dependency(link_with: static_library('bench', 'bench.c', dependencies: ctl),
+                           dependencies: ctl)
+
+foreach folder : ['feeds', 'transfers', 'udp', 'python']
+  if import('fs').is_file(folder / 'meson.build')
+    subdir(folder)
+  endif
+endforeach

@@ -1,1 +1,1 @@
-ctl_sources += files('commands.c')
+ctl_sources += files('commands.c', 'copies.c', 'crew.c', 'flow.c', 'histogram.c', 'rig.c')

@@ -1,0 +1,34 @@
+/* Plain copies between host and GPU within one process, each waited for. */
+#pragma once
+
+#include "client/ctl/measure/crew.h"
+#include "client/ctl/measure/histogram.h"
+
+/* A copy of this size measures the link. */
+#define LINK_COPY_SIZE (256 * MIB)
+
+enum direction {
+    DIRECTION_UP, /* to the GPU */
+    DIRECTION_DOWN,
+    DIRECTION_BOTH, /* at once, on two streams */
+};
+
+struct copy_plan {
+    uint64_t size;
+    enum direction direction;
+    bool pageable;
+    uint64_t duration; /* ns, after a warm-up */
+    uint64_t silence;  /* ns of sleep before each timed copy */
+};
+
+struct copy_result {
+    double rate; /* bytes a second, of both directions together */
+    struct histogram times;
+};
+
+/*
+ * Runs the plan on `count` workers at once, from `first` on, and gives a result for each. It fails
+ * with -EILSEQ if a byte arrives wrong.
+ */
+int copies_measure(struct crew *, unsigned first, unsigned count, const struct copy_plan *,
+                   struct copy_result *results);

@@ -1,0 +1,24 @@
+/* The targets of feeds. Each function measures one and prints its rows. */
+#pragma once
+
+#include "client/ctl/measure/copies.h"
+#include "client/ctl/measure/flow.h"
+#include "proto/error.h"
+#include "tests/bench/bench.h"
+
+struct session {
+    struct bench_options options;
+    const char *id;  /* of the target at hand */
+    struct rig *rig; /* kept from one target to the next, since CUDA is slow to start */
+};
+
+/* Opens the rig if it is not open. */
+int session_begin(struct session *);
+void session_end(struct session *);
+
+int measure_host_slots(struct session *);
+int measure_many_slots(struct session *);
+int measure_gpu_slots(struct session *);
+int measure_kernel_route(struct session *);
+int measure_latency(struct session *);
+int measure_idle(struct session *);

@@ -1,0 +1,1 @@
+executable('bench_feeds', 'drain.c', 'idle.c', 'latency.c', 'main.c', 'mps.c', dependencies: bench)
