@@ -15,7 +15,8 @@ static const struct {
 int session_begin(struct session *session) {
     if (session->rig)
         return 0;
-    return rig_open(session->options.daemon, session->options.gpu, true, &session->rig);
+    return rig_open(session->options.daemon, session->options.gpu,
+                    getenv("GPUSTAGE_BENCH_LOG") != NULL, &session->rig);
 }
 
 void session_end(struct session *session) {

@@ -1,0 +1,114 @@
+"""tests/bench/run: the form of its output and its byte check, never a speed."""
+
+import contextlib
+import json
+import mmap
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from harness import BUILD, PATIENCE, ROOT, run
+
+RUN = ROOT / "tests" / "bench" / "run"
+BRIEFLY = ["--gpu", "host", "--seconds", "0.02"]
+ENVIRONMENT = os.environ | {"GPUSTAGE_BUILD": str(BUILD)}
+
+
+def bench(*words, program=RUN, **options):
+    return run(sys.executable, program, *words, env=ENVIRONMENT, **options)
+
+
+def test_each_target_has_a_baseline_and_a_checked_pass():
+    ids = ["D1", "D2", "D3", "D4", "D5"]
+    rows = json.loads(bench(*ids, *BRIEFLY, "--json").stdout)
+
+    assert sorted({row["id"] for row in rows}) == ids
+    for name in ids:
+        own = [row for row in rows if row["id"] == name and "skipped" not in row]
+        compared = [row for row in own if "baseline" in row]
+        checked = [row for row in own if "no byte wrong" in row["case"]]
+        assert compared
+        assert all(row["ratio"] == row["ours"] / row["baseline"] for row in compared)
+        assert any(isinstance(row["met"], bool) for row in compared)
+        assert checked
+        assert all(row["ours"] > 0 for row in checked)
+    assert [row["id"] for row in rows if "skipped" in row] == ["D4"]
+
+
+@pytest.mark.once
+def test_quick_leaves_out_baselines_and_the_checked_pass():
+    lines = bench("d1", "--quick", *BRIEFLY).stdout.splitlines()
+
+    assert lines[0].split() == ["id", "case", "ours", "baseline", "ratio", "target", "met"]
+    assert lines[1].split()[-5:] == ["GB/s", "-", "-", ">=4x", "-"]
+    assert all(line.startswith("D1 ") and "checked" not in line for line in lines[1:])
+
+
+def children(pid):
+    for status in Path("/proc").glob("[0-9]*/status"):
+        with contextlib.suppress(OSError):
+            if f"PPid:\t{pid}\n" in status.read_text():
+                yield status.parent
+
+
+def spoil_rings(daemon):
+    """On `host` a ring is a memfd, which the daemon's user can open."""
+    for path in (daemon / "fd").iterdir():
+        if path.stat().st_size == 64 << 20:
+            with path.open("r+b") as file, mmap.mmap(file.fileno(), 0) as ring:
+                for _ in range(20):
+                    ring[:: 1 << 16] = bytes(1024)
+
+
+@pytest.mark.once
+def test_a_wrong_byte_fails_the_run():
+    program = BUILD / "tests" / "bench" / "feeds" / "bench_feeds"
+    command = [program, "--gpu", "host", "--seconds", "0.2", "D1"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+
+    with subprocess.Popen(command, env=ENVIRONMENT, **pipes) as child:
+        child.stdout.readline()
+        daemon = next(
+            process
+            for process in children(child.pid)
+            if (process / "exe").resolve().name == "gpustaged"
+        )
+        while child.poll() is None:
+            with contextlib.suppress(OSError, ValueError):
+                spoil_rings(daemon)
+        output, errors = child.communicate(timeout=PATIENCE)
+
+    assert child.returncode == 1
+    assert "bytes arrived wrong" in errors
+    assert "no byte wrong" not in output
+
+
+@pytest.mark.once
+def test_a_folder_plugs_in_its_targets(tmp_path):
+    frame = tmp_path / "tests" / "bench"
+    (frame / "extra").mkdir(parents=True)
+    shutil.copy(RUN, frame)
+    (frame / "extra" / "targets").write_text("# a comment\nrows.py X1 X2\n")
+    rows = [
+        {"ours": 3, "baseline": 2, "at_least": 1.5},
+        {"ours": 3, "baseline": 2, "at_most": 1.4},
+        {"ours": 3, "baseline": None, "at_least": 1},
+        {"ours": 0, "at_most": 0},
+        {"ours": 3},
+    ]
+    (frame / "extra" / "rows.py").write_text(
+        "import json, sys\n"
+        f"for row in {rows}:\n"
+        "    print(json.dumps(row | {'id': 'X2', 'case': ' '.join(sys.argv[1:]), 'unit': 's'}))\n"
+        "sys.exit(1)\n"
+    )
+
+    result = bench("X2", "--quick", "--json", *BRIEFLY, program=frame / "run", check=False)
+    judged = json.loads(result.stdout)
+    assert [row["met"] for row in judged] == [True, False, None, True, None]
+    assert judged[0]["case"] == "--gpu host --seconds 0.02 --quick X2"
+    assert result.returncode == 1
+    assert "no target X3" in bench("X3", program=frame / "run", check=False).stderr
