@@ -6,6 +6,8 @@
 #include "client/lib/connection.h"
 #include "proto/text.h"
 
+#define REDIAL_TIME (500 * MILLISECOND)
+
 struct call {
     LIST_ENTRY(call) link;
     gpustage *connection;
@@ -33,10 +35,14 @@ static int await(struct call *call) {
                              {call->connection->socket, POLLRDHUP, 0}};
     int r;
 
-    do {
-        struct timespec left = to_timespec(excess(call->deadline, now_ns()));
-        r = ppoll(watch, COUNT_OF(watch), call->deadline == NEVER ? NULL : &left, NULL);
-    } while (r < 0 && errno == EINTR && !(call->flags & CALL_INTERRUPTIBLE));
+    for (;;) {
+        struct timespec left = to_timespec(MIN(excess(call->deadline, now_ns()), REDIAL_TIME));
+        r = ppoll(watch, COUNT_OF(watch), &left, NULL);
+        if (r == 0 && now_ns() < call->deadline)
+            connection_redial(call->connection);
+        else if (r >= 0 || errno != EINTR || call->flags & CALL_INTERRUPTIBLE)
+            break;
+    }
 
     if (r < 0)
         r = fail_errno("the wait for gpustaged ended early");

@@ -104,15 +104,39 @@ static int greet(gpustage *connection) {
     return 0;
 }
 
+static void on_pipe(nng_pipe pipe, nng_pipe_ev event, void *context) {
+    gpustage *connection = context;
+
+    word_add(&connection->pipes, event == NNG_PIPE_EV_ADD_PRE ? 1 : -1);
+    word_fence();
+    /* Its dialer is about to be closed, and a request sent on it would be sent a second time. */
+    if (event == NNG_PIPE_EV_ADD_PRE && word_load(&connection->redialing))
+        nng_pipe_close(pipe);
+}
+
+void connection_redial(gpustage *connection) {
+    if (word_load(&connection->pipes))
+        return;
+    LOCKED(&connection->lock);
+    word_store(&connection->redialing, true);
+    word_fence();
+    bool needed = !word_load(&connection->pipes);
+    if (needed)
+        nng_dialer_close(connection->dialer);
+    word_store(&connection->redialing, false);
+    if (needed)
+        nng_dial(connection->control, connection->url, &connection->dialer, NNG_FLAG_NONBLOCK);
+}
+
 static int open_control(gpustage *connection, const char *directory) {
     /* nng dials again after a restart, by when the working directory may have changed. */
     AUTO_FREE char *absolute = realpath(directory, NULL);
     struct sockaddr_un address;
-    char url[sizeof "ipc://" + sizeof address.sun_path];
+    char *url = connection->url;
 
     if (!absolute || socket_address(absolute, CONTROL_SOCKET, &address) < 0)
         TRY(socket_address(directory, CONTROL_SOCKET, &address));
-    snprintf(url, sizeof url, "ipc://%s", address.sun_path);
+    snprintf(url, sizeof connection->url, "ipc://%s", address.sun_path);
 
     /* nng still resends when it reconnects, and the incarnation makes that harmless. */
     int code = nng_req0_open(&connection->control);
@@ -125,7 +149,11 @@ static int open_control(gpustage *connection, const char *directory) {
     if (!code)
         code = nng_socket_set_size(connection->control, NNG_OPT_RECVMAXSZ, 0);
     if (!code)
-        code = nng_dial(connection->control, url, NULL, NNG_FLAG_NONBLOCK);
+        code = nng_pipe_notify(connection->control, NNG_PIPE_EV_ADD_PRE, on_pipe, connection);
+    if (!code)
+        code = nng_pipe_notify(connection->control, NNG_PIPE_EV_REM_POST, on_pipe, connection);
+    if (!code)
+        code = nng_dial(connection->control, url, &connection->dialer, NNG_FLAG_NONBLOCK);
     return code ? fail(-EIO, "cannot open %s: %s", url, nng_strerror(code)) : 0;
 }
 

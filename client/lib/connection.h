@@ -15,6 +15,9 @@ struct gpustage {
     word_t references;
     word_t last_number; /* of tags and handles */
     nng_socket control;
+    nng_dialer dialer;
+    char url[sizeof "ipc://" + sizeof(struct sockaddr_un)];
+    word_t pipes, redialing;
     int socket;
     uint64_t id;
     struct memory *board_memory;
@@ -56,3 +59,9 @@ int connection_call(gpustage *, json_t *request, unsigned flags, json_t **reply,
 /* The same with a deadline. What the daemon does of a request that timed out is unknown. */
 int connection_call_until(gpustage *, json_t *request, unsigned flags, uint64_t deadline,
                           json_t **reply, struct descriptors *);
+
+/*
+ * Dials the control socket anew, unless it is connected. Before 1.6, nng gives up for good if the
+ * daemon dies or hangs up between accepting and greeting.
+ */
+void connection_redial(gpustage *);
