@@ -2,8 +2,10 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <linux/sockios.h>
 #include <poll.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/syscall.h>
 
 #include "daemon/log.h"
@@ -101,16 +103,19 @@ static int client_watch(struct client *client) {
     return client->pid_fd < 0 ? 0 : watch(client, client->pid_fd, &client->process_died);
 }
 
-static int welcome(struct client *client) {
-    const struct server *server = client->server;
+static int greet(const struct client *client) {
     struct note note = {.version = PROTOCOL_VERSION, .client = client->id};
 
+    AUTO_CLOSE int board = memory_read_only_fd(client->server->board_memory);
+    TRY(board);
+    return note_send(client->socket, &note, &(struct descriptors){1, {board}});
+}
+
+static int welcome(struct client *client) {
     TRY(quota_charge(&client->charge, client->peer.uid, QUOTA_CONNECTIONS, 1));
     TRY(client_watch(client));
     TRY(store_keep(client->socket, STORE_NAME, client->id));
-    AUTO_CLOSE int board = memory_read_only_fd(server->board_memory);
-    TRY(board);
-    return note_send(client->socket, &note, &(struct descriptors){1, {board}});
+    return greet(client);
 }
 
 static void on_accept(struct server *server, int fd, const struct ucred *peer) {
@@ -138,6 +143,10 @@ static int adopt(struct server *server, const char *name) {
     if (!client)
         return fail_memory();
     TRY(quota_charge_anyway(&client->charge, peer.uid, QUOTA_CONNECTIONS, 1));
+    /* The last daemon may have died before its greeting. A client with one unread needs none. */
+    int unread = 0;
+    if (ioctl(fd, SIOCOUTQ, &unread) == 0 && !unread)
+        greet(client);
     return client_watch(client);
 }
 

@@ -6,6 +6,7 @@
 #define LINE_MAX_SIZE 4096
 #define BLANKS " \t\r\n"
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
+#define NO_BREAK_SPACE "\xc2\xa0" /* comes with text copied from a web page */
 
 struct parser {
     FILE *file;
@@ -64,6 +65,8 @@ static int check_line(struct parser *parser, char *line, size_t length) {
     if (length > LINE_MAX_SIZE)
         return fail_at(parser, "the line is longer than %d bytes", LINE_MAX_SIZE);
 
+    for (char *at = line; (at = strstr(at, NO_BREAK_SPACE));)
+        at[0] = at[1] = ' ';
     char *text = line + (strncmp(line, BYTE_ORDER_MARK, 3) == 0 ? 3 : 0);
     text += strspn(text, BLANKS);
     if (*text == '[') {

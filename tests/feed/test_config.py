@@ -22,6 +22,7 @@ VARIANTS = {
     "comments": "# top\n; also\n\n" + CLEAN.replace("\n", "   # why = not; really\n"),
     "long comment": CLEAN + "# " + "x" * 3000,
     "no last newline": CLEAN.rstrip(),
+    "no-break spaces": CLEAN.replace(" ", "\xa0"),
     "no spaces": CLEAN.replace(" = ", "=").replace(", ", ","),
     "64k": CLEAN.replace("65536", "64k").replace("4194304", "4m"),
     "64 KiB": CLEAN.replace("65536", "64 KiB").replace("4194304", "4 MiB"),
