@@ -144,6 +144,17 @@ const struct figure figures[] = {
     {0},
 };
 
+/* A source's counters are faults unless named here, so that a new kind of loss is never silent. */
+bool figure_is_fault(const struct figure *figure) {
+    static const char *const harmless[] = {"packets_received", "packets_placed",
+                                           "packets_duplicate"};
+
+    for (size_t i = 0; i < COUNT_OF(harmless); i++)
+        if (strcmp(figure->key, harmless[i]) == 0)
+            return false;
+    return figure->kind == FIGURE_FAULT;
+}
+
 double number_of(const json_t *object, const char *key) {
     json_t *value = json_object_get(object, key);
     const char *part_key;

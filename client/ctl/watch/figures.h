@@ -32,7 +32,7 @@ extern const struct scope_info scopes[SCOPE_COUNT];
 enum figure_kind {
     FIGURE_IDENTITY,  /* tells the entries of a list apart */
     FIGURE_COUNTER,   /* only grows */
-    FIGURE_FAULT,     /* a counter that stays at 0 while all is well */
+    FIGURE_FAULT,     /* a counter for figure_is_fault() to judge */
     FIGURE_GAUGE,     /* a number, true or false, or null while it has no value */
     FIGURE_HISTOGRAM, /* of times */
     FIGURE_LABEL,     /* describes its object, and rarely changes */
@@ -59,6 +59,9 @@ struct figure {
 static inline bool figure_is_number(const struct figure *figure) {
     return figure->kind >= FIGURE_COUNTER && figure->kind <= FIGURE_HISTOGRAM;
 }
+
+/* Whether a count above 0 means trouble. */
+bool figure_is_fault(const struct figure *);
 
 /* Ends with one that has no key. */
 extern const struct figure figures[];

@@ -94,7 +94,7 @@ static int review_feed(struct review *review) {
     LIST_EACH(reader, feed, "readers")
         TRY(review_reader(review, reader));
     FIGURES_FOREACH(figure, SCOPE_FEED)
-        if (figure->kind == FIGURE_FAULT)
+        if (figure_is_fault(figure))
             TRY(review_fault(review, figure));
     return 0;
 }

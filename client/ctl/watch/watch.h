@@ -3,7 +3,8 @@
 
 #include "client/ctl/command.h"
 
-extern const struct command status_command, top_command, metrics_command, doctor_command;
+extern const struct command status_command, top_command, metrics_command, doctor_command,
+    complete_command;
 
 /*
  * Asks for the status, and gives up on a daemon that is silent for too long. If the daemon has
