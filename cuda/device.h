@@ -61,6 +61,15 @@ struct copy {
     size_t width, rows, to_pitch, from_pitch;
 };
 
+/* Host memory may be pinned in pieces that end at multiples of this. No copy may span two. */
+#define PIN_PIECE (32 * MIB)
+
+/* What lies at an address. */
+struct location {
+    bool on_gpu;
+    void *on_device; /* for host memory: where kernels reach it, or NULL if it is not pinned */
+};
+
 /* What an implementation provides. Callers use the functions below and in memory.h. */
 struct device_ops {
     void (*close)(struct device *);
@@ -72,10 +81,12 @@ struct device_ops {
     int (*dma_buf)(const struct memory *);
     int (*pin)(struct device *, void *host, size_t size, bool read_only, void **on_device);
     void (*unpin)(struct device *, void *host);
+    int (*locate)(struct device *, const void *, size_t size, struct location *);
     int (*flush_remote_writes)(struct device *);
     int (*load)(struct device *, const struct kernel *, struct function **);
     int (*stream_create)(struct device *, struct stream **);
     void (*stream_free)(struct device *, struct stream *);
+    int (*stream_check_live)(struct device *, struct stream *);
     int (*stream_done)(struct device *, struct stream *);
     int (*stream_wait)(struct device *, struct stream *);
     int (*copy)(struct device *, struct stream *, const struct copy *);
@@ -120,6 +131,15 @@ int device_load(struct device *, const struct kernel *, struct function **);
 int device_pin(struct device *, void *host, size_t size, bool read_only, void **on_device);
 void device_unpin(struct device *, void *host);
 
+/*
+ * Looks up a caller's memory, and fails if it is another GPU's or ends too soon. `host` cannot tell
+ * one kind from another, and leaves `location` as the caller has set it.
+ */
+static inline int device_locate(struct device *device, const void *pointer, size_t size,
+                                struct location *location) {
+    return device->ops->locate(device, pointer, size, location);
+}
+
 /* Waits for all of this process's work on the device. */
 static inline int device_synchronize(struct device *device) {
     return device->ops->synchronize(device);
@@ -142,6 +162,11 @@ static inline int stream_create(struct device *device, struct stream **stream) {
 static inline void stream_free(struct device *device, struct stream *stream) {
     if (stream)
         device->ops->stream_free(device, stream);
+}
+
+/* Fails if a caller's stream records a graph, and so would not run its work now. */
+static inline int stream_check_live(struct device *device, struct stream *stream) {
+    return device->ops->stream_check_live(device, stream);
 }
 
 /* Returns 1 if all its work has ended, 0 if not, or the error that ended it. */

@@ -157,6 +157,55 @@ static void gpu_unpin(struct device *device, void *host) {
     driver.cuMemHostUnregister(host);
 }
 
+struct pointer_facts {
+    unsigned type; /* a CUmemorytype, or 0 for memory that CUDA does not know */
+    int ordinal;
+    unsigned managed, plain; /* plain: from cudaMalloc(), so that its range is all there is */
+    CUdeviceptr on_device, start;
+    size_t size;
+};
+
+static int ask_pointer(const char *pointer, struct pointer_facts *facts) {
+    CUpointer_attribute names[] = {
+        CU_POINTER_ATTRIBUTE_MEMORY_TYPE,    CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+        CU_POINTER_ATTRIBUTE_IS_MANAGED,     CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
+        CU_POINTER_ATTRIBUTE_DEVICE_POINTER, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+        CU_POINTER_ATTRIBUTE_RANGE_SIZE,
+    };
+    void *values[] = {&facts->type,      &facts->ordinal, &facts->managed, &facts->plain,
+                      &facts->on_device, &facts->start,   &facts->size};
+
+    *facts = (struct pointer_facts){0};
+    return DRIVER(cuPointerGetAttributes, COUNT_OF(names), names, values, address_of(pointer));
+}
+
+static int gpu_locate(struct device *device, const void *pointer, size_t size,
+                      struct location *location) {
+    struct pointer_facts first;
+    struct pointer_facts last;
+
+    IN_CONTEXT(device);
+    TRY(ask_pointer(pointer, &first));
+    bool whole = address_of(pointer) + size <= first.start + first.size;
+    *location = (struct location){.on_gpu = first.type == CU_MEMORYTYPE_DEVICE || first.managed};
+    if (!location->on_gpu) {
+        if (first.type == CU_MEMORYTYPE_HOST && whole)
+            location->on_device = (void *)(uintptr_t)first.on_device;
+        return 0;
+    }
+
+    if (first.ordinal != device->index && !first.managed)
+        return fail(-EXDEV, "%p is on GPU %d, and this connection's daemon has GPU %d", pointer,
+                    first.ordinal, device->index);
+    /* Mapped memory may be several ranges in a row, or a range that is not all mapped. */
+    if (!first.plain)
+        TRY(ask_pointer((const char *)pointer + size - 1, &last));
+    if (first.plain ? !whole : last.type != first.type)
+        return fail(-ERANGE, "%zu bytes at %p are out of bounds for that GPU memory", size,
+                    pointer);
+    return 0;
+}
+
 static int gpu_flush_remote_writes(struct device *device) {
     if (gpu_of(device)->remote_writes_ordered)
         return 0;
@@ -193,6 +242,16 @@ static void gpu_stream_free(struct device *device, struct stream *stream) {
     IN_CONTEXT(device);
     driver.cuStreamSynchronize((CUstream)stream);
     driver.cuStreamDestroy((CUstream)stream);
+}
+
+static int gpu_stream_check_live(struct device *device, struct stream *stream) {
+    CUstreamCaptureStatus status;
+
+    IN_CONTEXT(device);
+    TRY(DRIVER(cuStreamIsCapturing, (CUstream)stream, &status));
+    if (status != CU_STREAM_CAPTURE_STATUS_NONE)
+        return fail(-EOPNOTSUPP, "a transfer cannot be captured into a CUDA graph");
+    return 0;
 }
 
 static int gpu_stream_done(struct device *device, struct stream *stream) {
@@ -306,10 +365,12 @@ static const struct device_ops gpu_ops = {
     .dma_buf = gpu_dma_buf,
     .pin = gpu_pin,
     .unpin = gpu_unpin,
+    .locate = gpu_locate,
     .flush_remote_writes = gpu_flush_remote_writes,
     .load = gpu_load,
     .stream_create = gpu_stream_create,
     .stream_free = gpu_stream_free,
+    .stream_check_live = gpu_stream_check_live,
     .stream_done = gpu_stream_done,
     .stream_wait = gpu_stream_wait,
     .copy = gpu_copy,

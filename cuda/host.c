@@ -284,6 +284,15 @@ static void host_unpin(struct device *device, void *host) {
     /* Nothing was pinned: the CPU does the copying. */
 }
 
+static int host_locate(struct device *device, const void *pointer, size_t size,
+                       struct location *location) {
+    return 0;
+}
+
+static int host_stream_check_live(struct device *device, struct stream *stream) {
+    return 0;
+}
+
 static int host_flush(struct device *device) {
     word_fence();
     return 0;
@@ -305,10 +314,12 @@ static const struct device_ops host_ops = {
     .dma_buf = host_dma_buf,
     .pin = host_pin,
     .unpin = host_unpin,
+    .locate = host_locate,
     .flush_remote_writes = host_flush,
     .load = host_load,
     .stream_create = host_stream_create,
     .stream_free = host_stream_free,
+    .stream_check_live = host_stream_check_live,
     .stream_done = host_stream_done,
     .stream_wait = host_stream_wait,
     .copy = host_copy,

@@ -47,8 +47,8 @@ static inline struct region region_pageable(const void *base, uint64_t size) {
     return (struct region){.base = (char *)base, .size = size, .kind = REGION_PAGEABLE};
 }
 
-/* Asks the device what a caller's pointer is. Fails if GPU memory ends before `size` does. */
-int region_find(struct device *, const void *pointer, uint64_t size, struct region *);
+/* Checks a caller's pointer with the device, and finds out whether a host address is pinned. */
+int region_find(struct device *, const void *pointer, uint64_t size, bool on_gpu, struct region *);
 
 enum transfer_kind {
     TRANSFER_COPY,    /* `count` bytes, from the start of `from` to the start of `to` */
@@ -140,15 +140,15 @@ int transfer_run(struct engine *, const struct transfer *, struct outcome *);
 
 /*
  * Moves the bytes after the stream's earlier work and before its later work. `dma` and `kernel`
- * only queue; `pack` waits for the stream, and returns when it has ended. Pageable memory, and a
- * list on the host, are not used after the call. `outcome` may be NULL.
+ * only queue. Where the CPU has a part, as in `pack`, the call waits for the stream and returns
+ * when the transfer has ended. Pageable memory is not used after the call. `outcome` may be NULL.
  *
- * A bad index on the GPU is found after the call. Its row reads as zeros in a gather, and is left
- * out of a scatter. The error comes from transfer_stream_wait(), or from a later call on that
- * stream, which then moves nothing.
+ * A kernel finds a bad index in GPU or pinned memory after the call. Its row reads as zeros in a
+ * gather, and is left out of a scatter. The error comes once: from transfer_stream_wait(), or from
+ * a later transfer_on_stream(), which then moves nothing.
  */
 int transfer_on_stream(struct engine *, const struct transfer *, struct stream *, struct outcome *);
-int transfer_stream_wait(struct engine *, struct stream *, struct outcome *);
+int transfer_stream_wait(struct engine *, struct stream *, uint64_t *bad_entry);
 
 /* ---- Hot rows ---- */
 

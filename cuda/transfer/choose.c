@@ -1,0 +1,115 @@
+/* Picks a transfer's route. docs/transfer-performance.md has the measurements behind the sizes. */
+#include "cuda/transfer/check.h"
+#include "cuda/transfer/engine.h"
+
+#define SAMPLES 32
+/* From this size on, a piece keeps the copy engine busy for longer than its call takes. */
+#define DMA_PIECE (256 * KIB)
+/* So few calls cost no more than a launch, or than waking the threads. */
+#define DMA_FEW 2
+/* The link moves a whole line for a smaller row than this, so packing wins if it has the threads.
+ */
+#define PACK_ROW 128
+#define PACK_ROWS_LEAST TUNE("T_PACKROWS", 20000)
+#define PACK_THREADS_LEAST 8
+/* So many SMs fill the link. Hot rows come faster than that. */
+#define LINK_SMS TUNE("T_SMS", 16)
+#define HOT_SMS TUNE("T_HOTSMS", 48)
+/* While a feed flows, so that the drain keeps its share of the link. */
+#define FLOWING_SMS TUNE("T_FLOWSMS", 2)
+
+/* A batch's ranges may lie: they only steer the choice here. Returns the bits of their alignment.
+ */
+static uint64_t measure(const struct transfer *transfer, struct plan *plan) {
+    uint64_t bits = (uintptr_t)transfer->to.base | (uintptr_t)transfer->from.base;
+
+    if (transfer->kind == TRANSFER_COPY) {
+        plan->bytes = plan->piece_size = transfer->count;
+        return bits;
+    }
+    if (has_rows(transfer)) {
+        plan->piece_size = transfer->row_size;
+        bits |= transfer->row_size;
+    } else if (transfer->count) {
+        const volatile struct transfer_range *ranges = (struct transfer_range *)transfer->list.base;
+        uint64_t samples = MIN(transfer->count, SAMPLES);
+        for (uint64_t i = 0; i < samples; i++) {
+            struct transfer_range range = ranges[i * transfer->count / samples];
+            plan->piece_size += MIN(range.size, GIB);
+            bits |= range.to | range.from | range.size;
+        }
+        plan->piece_size = divide_up(plan->piece_size, samples);
+    }
+    plan->bytes = plan->piece_size * transfer->count;
+    return bits;
+}
+
+static bool suits_dma(const struct transfer *transfer, const struct plan *plan) {
+    return transfer->kind == TRANSFER_COPY || plan->piece_size >= DMA_PIECE ||
+           transfer->count <= DMA_FEW;
+}
+
+static enum route choose_within_gpu(const struct transfer *transfer, const struct plan *plan) {
+    /* The driver copies with a kernel of its own here, which takes what SMs it likes. */
+    bool uncapped = transfer->sms == SMS_AUTO;
+
+    if (transfer->route == ROUTE_DMA && uncapped)
+        return ROUTE_DMA;
+    if (!plan->sms)
+        return ROUTE_RELAY;
+    if (transfer->route == ROUTE_AUTO && transfer->kind == TRANSFER_COPY && uncapped)
+        return ROUTE_DMA;
+    return ROUTE_KERNEL;
+}
+
+static enum route choose_across(const struct engine *engine, const struct transfer *transfer,
+                                const struct plan *plan, uint64_t alignment) {
+    bool table_on_host = has_rows(transfer) && table_of(transfer)->kind != REGION_GPU;
+    bool indices_on_gpu = has_rows(transfer) && transfer->list.kind == REGION_GPU;
+
+    if (plan->sms && (transfer->hot || indices_on_gpu))
+        return ROUTE_KERNEL;
+    if (suits_dma(transfer, plan))
+        return ROUTE_DMA;
+    /* Packing saves calls only where the GPU's side is contiguous. */
+    if (!plan->sms)
+        return has_rows(transfer) && !table_on_host ? ROUTE_DMA : ROUTE_PACK;
+    if (!table_on_host || engine->options.threads < PACK_THREADS_LEAST ||
+        transfer->count < PACK_ROWS_LEAST)
+        return ROUTE_KERNEL;
+    return transfer->row_size < PACK_ROW || alignment % 4 ? ROUTE_PACK : ROUTE_KERNEL;
+}
+
+static unsigned allowed_sms(const struct engine *engine, const struct transfer *transfer,
+                            enum direction direction) {
+    const struct device *device = engine->device;
+    const word_t *flowing = engine->options.feeds_flowing;
+    unsigned sms = MIN(transfer->sms, device->sms);
+
+    if (transfer->route != ROUTE_KERNEL &&
+        (transfer->route != ROUTE_AUTO || !engine->options.auto_kernels))
+        return 0;
+    if (direction == DIRECTION_WITHIN_GPU)
+        return sms;
+    if (flowing && word_load(flowing))
+        return MIN(sms, FLOWING_SMS);
+    return MIN(sms, transfer->hot ? HOT_SMS : LINK_SMS);
+}
+
+int plan_transfer(const struct engine *engine, const struct transfer *transfer, struct plan *plan) {
+    TRY(transfer_check(transfer));
+    *plan = (struct plan){.direction = transfer_direction(transfer)};
+    plan->sms = allowed_sms(engine, transfer, plan->direction);
+    uint64_t alignment = measure(transfer, plan);
+
+    if (plan->direction == DIRECTION_WITHIN_GPU)
+        plan->route = choose_within_gpu(transfer, plan);
+    else if (plan->direction == DIRECTION_WITHIN_HOST || transfer->route == ROUTE_RELAY ||
+             transfer->to.kind == REGION_PAGEABLE || transfer->from.kind == REGION_PAGEABLE)
+        plan->route = ROUTE_PACK;
+    else if (transfer->route != ROUTE_AUTO)
+        plan->route = transfer->route;
+    else
+        plan->route = choose_across(engine, transfer, plan, alignment);
+    return 0;
+}

@@ -1,0 +1,54 @@
+/* Reads a transfer's list on the CPU, each entry once, and cuts it into checked pieces. */
+#pragma once
+
+#include "cuda/transfer/kernels.h"
+#include "cuda/transfer/transfer.h"
+
+struct cursor {
+    const struct transfer *transfer;
+    const char *list;           /* holds the entries from `list_start` on */
+    uint64_t list_start;        /* not 0 for a part of a list that was fetched from the GPU */
+    uint64_t next, end;         /* entries; a copy is one */
+    struct transfer_range rest; /* of the last entry read */
+    uint64_t bad_entry;
+};
+
+/* Room for pieces, and after cursor_cut() what is in it. */
+struct cut {
+    struct piece *pieces;
+    uint64_t most_pieces, most_bytes, longest;
+    bool on_device; /* give the addresses that kernels use */
+    uint64_t count, bytes;
+};
+
+static inline bool has_rows(const struct transfer *transfer) {
+    return transfer->kind == TRANSFER_GATHER || transfer->kind == TRANSFER_SCATTER;
+}
+
+static inline const struct region *table_of(const struct transfer *transfer) {
+    return transfer->kind == TRANSFER_GATHER ? &transfer->from : &transfer->to;
+}
+
+static inline const struct region *dense_of(const struct transfer *transfer) {
+    return transfer->kind == TRANSFER_GATHER ? &transfer->to : &transfer->from;
+}
+
+static inline uint64_t table_rows(const struct transfer *transfer) {
+    return table_of(transfer)->size / transfer->row_size;
+}
+
+/* Covers the whole transfer, which must outlive it. */
+struct cursor cursor_start(const struct transfer *);
+
+static inline bool cursor_ended(const struct cursor *cursor) {
+    return cursor->next == cursor->end && !cursor->rest.size;
+}
+
+/* Takes the next pieces, joining neighbours. There may be none, if entries were empty. */
+int cursor_cut(struct cursor *, struct cut *);
+/* Hands the next entries of a gather or a scatter to a new cursor, unread. */
+struct cursor cursor_split(struct cursor *, uint64_t entries);
+
+/* These leave the sentence for a bad entry. */
+int fail_index(uint64_t entry, int64_t index, uint64_t rows);
+int check_range(const struct transfer *, uint64_t entry, const struct transfer_range *);

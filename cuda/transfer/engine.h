@@ -1,0 +1,78 @@
+/* The inside of the engine: what its routes share. */
+#pragma once
+
+#include <sys/queue.h>
+
+#include "cuda/transfer/cursor.h"
+#include "cuda/transfer/link.h"
+#include "proto/error.h"
+
+#define TUNE(name, value) (getenv(name) ? (uint64_t)atol(getenv(name)) : (uint64_t)(value))
+
+/* A transfer up to this size waits for no turn. */
+#define SMALL_TRANSFER (256 * KIB)
+/* What a narrow gate lets through: about 20 µs of the link, which the drain's slots can wait. */
+#define NARROW_SLICE (TUNE("T_NARROW", 1024) * KIB)
+#define LANES_MAX 1024
+
+/* How a transfer will run. */
+struct plan {
+    enum route route;
+    enum direction direction;
+    unsigned sms;        /* the blocks of a launch; 0 if no kernel may run */
+    uint64_t bytes;      /* for a batch a guess, from a sample of its ranges */
+    uint64_t piece_size; /* on average */
+};
+
+/* An error, kept for another thread or a later call. */
+struct failure {
+    int code;
+    uint64_t entry;
+    char sentence[256];
+};
+
+/* A stream for one job at a time. */
+struct lane {
+    SLIST_ENTRY(lane) link;
+    struct stream *stream;
+    struct beacon beacon;
+};
+
+struct engine {
+    struct device *device;
+    struct engine_options options;
+    struct gate gates[DIRECTION_COUNT];
+    struct pool *pool;
+    struct launcher *launcher;
+
+    pthread_mutex_t lock; /* of the lanes */
+    struct memory *beacons;
+    unsigned lanes;
+    SLIST_HEAD(, lane) free_lanes;
+};
+
+/* Checks a transfer, and chooses. */
+int plan_transfer(const struct engine *, const struct transfer *, struct plan *);
+
+/* Whether the CPU must read indices that are on the GPU. */
+static inline bool needs_fetch(const struct transfer *transfer, const struct plan *plan) {
+    return has_rows(transfer) && transfer->list.kind == REGION_GPU && plan->route != ROUTE_KERNEL;
+}
+
+/* A relay ends on the way up, which is also where it meets the drain. */
+static inline struct gate *gate_of(struct engine *engine, const struct plan *plan) {
+    return &engine->gates[plan->route == ROUTE_RELAY ? DIRECTION_UP : plan->direction];
+}
+
+/* Gives NULL while all are taken. */
+int lane_take(struct engine *, struct lane **);
+void lane_give_back(struct engine *, struct lane *);
+
+/* Queues the cursor's next pieces for the copy engine, and adds to `*bytes`. */
+int dma_queue(struct engine *, struct cursor *, uint64_t most_bytes, struct stream *,
+              uint64_t *bytes);
+
+/* Keeps this thread's error, if `code` is one, unless an earlier entry's is kept already. */
+void failure_note(struct failure *, int code, uint64_t entry);
+/* Makes it this thread's error again, and returns its code. */
+int failure_raise(const struct failure *);

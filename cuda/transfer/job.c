@@ -1,0 +1,318 @@
+/*
+ * A transfer in steps. A job first gets its list to where its route reads it, then moves the bytes.
+ * Whatever fails, it ends only when nothing that it started is under way any more.
+ */
+#include "cuda/transfer/check.h"
+#include "cuda/transfer/launch.h"
+#include "cuda/transfer/pool.h"
+#include "proto/thread.h"
+
+/* Long enough that the pause between two costs under 1% of the link. */
+#define DMA_SLICE (TUNE("T_SLICE", 16) * MIB)
+/* Longer, because a sort finds more neighbours among more rows. */
+#define KERNEL_SLICE (64 * MIB)
+/* The CPU's routes fetch indices from the GPU this many at a time. */
+#define FETCH_ENTRIES (UINT64_C(1) << 20)
+/* A longer batch is sorted by a thread of its own, so that steps stay short. */
+#define SORT_IN_STEP 512
+/* A caller whose transfer has taken this long can afford to sleep between steps. */
+#define LONG_WAIT (50 * MILLISECOND)
+
+struct slice {
+    uint64_t number; /* of the lane's beacon */
+    struct turn turn;
+    struct scratch *scratch;
+};
+
+struct transfer_job {
+    struct engine *engine;
+    struct transfer transfer;
+    struct plan plan;
+    struct cursor cursor;
+    /* The present stage. It returns 1 when it has set the next one, or NULL for the end. */
+    int (*stage)(struct transfer_job *);
+    uint64_t bytes;
+    struct failure failure;
+
+    void *list; /* our own copy of the list, or of a part */
+    struct {
+        pthread_t thread;
+        word_t ended;
+        struct failure failure;
+    } sorter;
+    struct transfer_job *fetch;
+
+    struct task task;
+
+    struct lane *lane;
+    struct turn turn; /* for the next slice */
+    struct slice slices[GATE_WIDTH];
+    uint64_t queued, arrived;
+};
+
+static int begin_moving(struct transfer_job *);
+static int begin_fetch(struct transfer_job *);
+
+static void note(struct transfer_job *job, int code, uint64_t entry) {
+    failure_note(&job->failure, code, entry);
+}
+
+static void adopt(struct transfer_job *job, const struct failure *failure) {
+    note(job, failure_raise(failure), failure->entry);
+}
+
+static int go_to(struct transfer_job *job, int (*stage)(struct transfer_job *)) {
+    job->stage = job->failure.code ? NULL : stage;
+    return 1;
+}
+
+static int end_part(struct transfer_job *job) {
+    bool more = has_rows(&job->transfer) && job->cursor.end < job->transfer.count;
+    return go_to(job, more ? begin_fetch : NULL);
+}
+
+/* ---- The list ---- */
+
+static void *sort_batch(void *argument) {
+    struct transfer_job *job = argument;
+    struct transfer_range *ranges = NULL;
+    uint64_t bad_entry = NO_ENTRY;
+
+    int r = batch_snapshot(&job->transfer, &ranges, &bad_entry);
+    failure_note(&job->sorter.failure, r, bad_entry);
+    job->cursor.list = job->list = ranges;
+    word_store(&job->sorter.ended, 1);
+    return NULL;
+}
+
+static int await_sort(struct transfer_job *job) {
+    if (!word_load(&job->sorter.ended))
+        return 0;
+    if (job->transfer.count > SORT_IN_STEP)
+        pthread_join(job->sorter.thread, NULL);
+    adopt(job, &job->sorter.failure);
+    return go_to(job, begin_moving);
+}
+
+static int begin_sort(struct transfer_job *job) {
+    if (job->transfer.count > SORT_IN_STEP)
+        TRY(thread_start(&job->sorter.thread, "batch-check", sort_batch, job));
+    else
+        sort_batch(job);
+    job->stage = await_sort;
+    return 1;
+}
+
+static int await_fetch(struct transfer_job *job) {
+    int r = transfer_step(job->fetch);
+    if (!r)
+        return 0;
+    note(job, r, NO_ENTRY);
+    transfer_free(TAKE(job->fetch));
+    return go_to(job, begin_moving);
+}
+
+static int begin_fetch(struct transfer_job *job) {
+    const struct transfer *transfer = &job->transfer;
+    uint64_t first = job->list ? job->cursor.end : 0;
+    uint64_t entries = MIN(transfer->count - first, FETCH_ENTRIES);
+    uint64_t size = entries * transfer->index_size;
+
+    if (!job->list)
+        job->list = malloc(size);
+    if (!job->list)
+        return fail_memory();
+    job->cursor =
+        (struct cursor){transfer, job->list, first, first, first + entries, .bad_entry = NO_ENTRY};
+    char *part = transfer->list.base + first * transfer->index_size;
+    TRY(transfer_start(job->engine,
+                       &(struct transfer){.kind = TRANSFER_COPY,
+                                          .to = region_pageable(job->list, size),
+                                          .from = {part, part, size, REGION_GPU},
+                                          .count = size},
+                       &job->fetch));
+    return go_to(job, await_fetch);
+}
+
+/* ---- The bytes ---- */
+
+static int await_task(struct transfer_job *job) {
+    if (!word_load(&job->task.ended))
+        return 0;
+    job->bytes += job->task.bytes;
+    adopt(job, &job->task.failure);
+    return end_part(job);
+}
+
+static void end_slice(struct transfer_job *job, struct slice *slice) {
+    gate_leave(gate_of(job->engine, &job->plan), &slice->turn);
+    if (slice->scratch)
+        scratch_give_back(job->engine->launcher, TAKE(slice->scratch), &job->failure);
+}
+
+static void collect_slices(struct transfer_job *job) {
+    for (; job->arrived < job->queued; job->arrived++) {
+        struct slice *slice = &job->slices[job->arrived % GATE_WIDTH];
+        int r = beacon_arrived(job->engine->device, &job->lane->beacon, slice->number);
+        if (!r)
+            return;
+        note(job, r, NO_ENTRY);
+        end_slice(job, slice);
+    }
+}
+
+/* The bytes that the next slice may have, or 0 until its turn has come. */
+static uint64_t await_turn(struct transfer_job *job) {
+    struct gate *gate = gate_of(job->engine, &job->plan);
+
+    if (!job->queued && job->plan.bytes <= SMALL_TRANSFER) {
+        gate_bypass(gate);
+        return SMALL_TRANSFER;
+    }
+    if (!gate_enter(gate, &job->turn))
+        return 0;
+    if (gate_is_narrow(gate))
+        return NARROW_SLICE;
+    return job->plan.route == ROUTE_KERNEL ? KERNEL_SLICE : DMA_SLICE;
+}
+
+static int queue_slice(struct transfer_job *job) {
+    struct engine *engine = job->engine;
+    struct slice *slice = &job->slices[job->queued % GATE_WIDTH];
+
+    if (!job->lane)
+        TRY(lane_take(engine, &job->lane));
+    uint64_t most = job->lane ? await_turn(job) : 0;
+    if (!most)
+        return 0;
+
+    struct stream *stream = job->lane->stream;
+    int r;
+    if (job->plan.route == ROUTE_KERNEL) {
+        TRY(scratch_take(engine->launcher, &slice->scratch));
+        if (!slice->scratch)
+            return 0;
+        r = launch_slice(engine->launcher, slice->scratch, &job->plan, &job->cursor, most, stream,
+                         &job->bytes);
+    } else {
+        r = dma_queue(engine, &job->cursor, most, stream, &job->bytes);
+    }
+    note(job, r, job->cursor.bad_entry);
+
+    r = beacon_send(engine->device, &job->lane->beacon, stream);
+    slice->number = job->lane->beacon.sent;
+    slice->turn = job->turn;
+    job->turn.asked = false;
+    job->queued++;
+    return r;
+}
+
+static int move_slices(struct transfer_job *job) {
+    collect_slices(job);
+    if (!job->failure.code && !cursor_ended(&job->cursor)) {
+        if (job->queued - job->arrived < GATE_WIDTH)
+            note(job, queue_slice(job), NO_ENTRY);
+        return 0;
+    }
+    gate_leave(gate_of(job->engine, &job->plan), &job->turn);
+    if (job->arrived < job->queued)
+        return 0;
+    if (job->lane)
+        lane_give_back(job->engine, TAKE(job->lane));
+    return end_part(job);
+}
+
+static int begin_moving(struct transfer_job *job) {
+    if (job->plan.route == ROUTE_DMA || job->plan.route == ROUTE_KERNEL)
+        return go_to(job, move_slices);
+    job->task = (struct task){&job->plan, job->cursor};
+    TRY(pool_submit(job->engine->pool, &job->task));
+    return go_to(job, await_task);
+}
+
+/* ---- The interface ---- */
+
+int transfer_start(struct engine *engine, const struct transfer *transfer,
+                   struct transfer_job **out) {
+    AUTO_FREE struct transfer_job *job = calloc(1, sizeof *job);
+    if (!job)
+        return fail_memory();
+    job->engine = engine;
+    job->transfer = *transfer;
+    TRY(plan_transfer(engine, &job->transfer, &job->plan));
+    job->cursor = cursor_start(&job->transfer);
+
+    if (batch_may_overlap(transfer))
+        job->stage = begin_sort;
+    else if (transfer->count)
+        job->stage = needs_fetch(transfer, &job->plan) ? begin_fetch : begin_moving;
+    *out = TAKE(job);
+    return 0;
+}
+
+/* A fetch is a copy, which fetches nothing, so this recurs once at most. */
+int transfer_step(struct transfer_job *job) {
+    while (job->stage) {
+        int r = job->stage(job);
+        if (!r)
+            return 0;
+        /* Only stages that begin something fail, and then nothing has begun. */
+        if (r < 0) {
+            note(job, r, NO_ENTRY);
+            job->stage = NULL;
+        }
+    }
+    return job->failure.code ? failure_raise(&job->failure) : 1;
+}
+
+void transfer_cancel(struct transfer_job *job) {
+    for (; job && job->stage; job = job->fetch) {
+        note(job, fail(-ECANCELED, "the transfer was cancelled"), NO_ENTRY);
+        if (job->stage == await_task)
+            pool_cancel(job->engine->pool, &job->task);
+        else if (job->stage == begin_sort || job->stage == begin_fetch ||
+                 job->stage == begin_moving)
+            job->stage = NULL;
+    }
+}
+
+struct outcome transfer_outcome(const struct transfer_job *job) {
+    return (struct outcome){job->plan.route, job->bytes,
+                            job->failure.code ? job->failure.entry : NO_ENTRY};
+}
+
+static int step_to_end(struct transfer_job *job) {
+    for (uint64_t start = now_ns();;) {
+        int r = transfer_step(job);
+        if (r)
+            return MIN(r, 0);
+        uint64_t waited = now_ns() - start;
+        if (waited > LONG_WAIT && job->stage != move_slices)
+            sleep_ns(100 * MICROSECOND);
+        else
+            spin_turn(waited);
+    }
+}
+
+void transfer_free(struct transfer_job *job) {
+    if (!job)
+        return;
+    if (job->stage) {
+        transfer_cancel(job);
+        step_to_end(job);
+    }
+    free(job->list);
+    free(job);
+}
+
+int transfer_run(struct engine *engine, const struct transfer *transfer, struct outcome *outcome) {
+    AUTO(transfer_free) struct transfer_job *job = NULL;
+
+    if (outcome)
+        *outcome = (struct outcome){.bad_entry = NO_ENTRY};
+    TRY(transfer_start(engine, transfer, &job));
+    int r = step_to_end(job);
+    if (outcome)
+        *outcome = transfer_outcome(job);
+    return r;
+}

@@ -1,0 +1,166 @@
+/*
+ * The transfer kernels. A block fills an SM, so the grid's size is the SM cap.
+ *
+ * Two things decide the speed across the link. It carries lines of 128 bytes, so a team's accesses
+ * start on a line of the host's side. And translating a host address that is far from the last ones
+ * costs more than moving a small row, so long lists are first sorted by where their rows lie.
+ */
+#include "cuda/copy.cuh"
+#include "cuda/transfer/kernels.h"
+
+#define KERNEL extern "C" __global__ void __launch_bounds__(KERNEL_THREADS)
+#define LINE 128
+#define WARP 32
+
+/* The threads that share a piece, and their place among the grid's teams. */
+struct team {
+    unsigned size, member, number, teams;
+
+    __device__ explicit team(unsigned threads)
+        : size(threads), member(threadIdx.x & (threads - 1)),
+          number((blockIdx.x * KERNEL_THREADS + threadIdx.x) / threads),
+          teams(gridDim.x * KERNEL_THREADS / threads) {
+    }
+
+    __device__ unsigned mask() const {
+        return ~0U >> (WARP - size) << (threadIdx.x % WARP - member);
+    }
+};
+
+template <typename Word>
+static __device__ void move_words(char *to, const char *from, uint32_t size, bool writes_host,
+                                  const team &team) {
+    constexpr int DEPTH = sizeof(Word) == 16 ? 4 : 8;
+    int count = size / sizeof(Word);
+    int step = team.size;
+    int lead = ((uintptr_t)(writes_host ? to : from) % LINE / sizeof(Word)) & (step - 1);
+
+    for (int first = (int)team.member - lead; first < count; first += DEPTH * step) {
+        Word words[DEPTH];
+#pragma unroll
+        for (int i = 0; i < DEPTH; i++)
+            if ((unsigned)(first + i * step) < (unsigned)count)
+                words[i] = ((const Word *)from)[first + i * step];
+#pragma unroll
+        for (int i = 0; i < DEPTH; i++)
+            if ((unsigned)(first + i * step) < (unsigned)count)
+                ((Word *)to)[first + i * step] = words[i];
+    }
+}
+
+static __device__ void move(char *to, const char *from, uint32_t size, bool writes_host,
+                            const team &team) {
+    uintptr_t bits = (uintptr_t)to | (uintptr_t)from | size;
+
+    if (bits % 16 == 0)
+        move_words<uint4>(to, from, size, writes_host, team);
+    else if (bits % 8 == 0)
+        move_words<uint2>(to, from, size, writes_host, team);
+    else if (bits % 4 == 0)
+        move_words<uint32_t>(to, from, size, writes_host, team);
+    else if (bits % 2 == 0)
+        move_words<uint16_t>(to, from, size, writes_host, team);
+    else
+        team_copy<4>(to, from, size, team.member, team.size);
+}
+
+KERNEL move_pieces(pieces_arguments arguments) {
+    team team(arguments.team);
+
+    for (uint32_t i = team.number; i < arguments.count; i += team.teams) {
+        piece piece = arguments.pieces[i];
+        move(piece.to, piece.from, piece.size, arguments.writes_host, team);
+    }
+}
+
+KERNEL count_rows(rows_arguments arguments) {
+    team team(1);
+
+    for (uint32_t entry = team.number; entry < arguments.count; entry += team.teams) {
+        uint64_t row = checked_row(&arguments, entry);
+        arguments.sort->rows[entry] = row;
+        arguments.sort->ranks[entry] =
+            atomicAdd(&arguments.sort->counts[bucket_of(&arguments, row)], 1);
+    }
+}
+
+/* The sum over this thread and those before it in its warp. */
+static __device__ uint32_t warp_sum(uint32_t value) {
+    for (unsigned distance = 1; distance < WARP; distance *= 2) {
+        uint32_t other = __shfl_up_sync(~0U, value, distance);
+        if (threadIdx.x % WARP >= distance)
+            value += other;
+    }
+    return value;
+}
+
+/* One block. Each round, a thread takes four buckets. */
+KERNEL sum_buckets(rows_arguments arguments) {
+    __shared__ uint32_t of_warp[WARP];
+    uint4 *counts = (uint4 *)arguments.sort->counts;
+    uint4 *starts = (uint4 *)arguments.sort->starts;
+    uint32_t total = 0;
+
+    for (uint32_t first = 0; 4 * first < arguments.buckets; first += KERNEL_THREADS) {
+        uint4 four = counts[first + threadIdx.x];
+        uint32_t own = four.x + four.y + four.z + four.w;
+        uint32_t within = warp_sum(own);
+        if (threadIdx.x % WARP == WARP - 1)
+            of_warp[threadIdx.x / WARP] = within;
+        __syncthreads();
+        uint32_t warps = warp_sum(of_warp[threadIdx.x % WARP]);
+        uint32_t earlier =
+            __shfl_sync(~0U, warps, threadIdx.x / WARP) - of_warp[threadIdx.x / WARP];
+        uint32_t at = total + earlier + within - own;
+        starts[first + threadIdx.x] = {at, at + four.x, at + four.x + four.y, at + own - four.w};
+        counts[first + threadIdx.x] = {};
+        total += __shfl_sync(~0U, warps, WARP - 1);
+        __syncthreads();
+    }
+}
+
+KERNEL place_rows(rows_arguments arguments) {
+    sort_space *sort = arguments.sort;
+    team team(1);
+
+    for (uint32_t entry = team.number; entry < arguments.count; entry += team.teams) {
+        uint64_t row = sort->rows[entry];
+        sort->order[sort->starts[bucket_of(&arguments, row)] + sort->ranks[entry]] =
+            row << ENTRY_BITS | entry;
+    }
+}
+
+static __device__ void move_segment(const rows_arguments &arguments, uint64_t row, uint32_t entry,
+                                    uint64_t offset, const team &team) {
+    uint32_t size = min((uint64_t)SEGMENT, arguments.row_size - offset);
+    char *dense = arguments.dense + entry * arguments.row_size + offset;
+
+    if (row == NO_ROW) {
+        if (!arguments.scatter)
+            team_zero(dense, size, team.member, team.size);
+        return;
+    }
+    char *to = arguments.scatter ? arguments.table + row * arguments.row_size + offset : dense;
+    const char *from = arguments.scatter ? dense : row_source(&arguments, row) + offset;
+    move(to, from, size, arguments.writes_host, team);
+}
+
+/* Rows of more than a segment always come sorted, so that their teams agree on the index. */
+KERNEL move_rows(rows_arguments arguments) {
+    team team(arguments.team);
+    uint32_t segments = (arguments.row_size + SEGMENT - 1) / SEGMENT;
+
+    for (uint32_t i = team.number; i < arguments.count * segments; i += team.teams) {
+        uint32_t place = segments == 1 ? i : i / segments;
+        uint64_t key = 0;
+        if (arguments.sort) {
+            key = arguments.sort->order[place];
+        } else {
+            if (team.member == 0)
+                key = checked_row(&arguments, i) << ENTRY_BITS | i;
+            key = __shfl_sync(team.mask(), key, 0, team.size);
+        }
+        move_segment(arguments, key >> ENTRY_BITS, key % LAUNCH_ENTRIES,
+                     (uint64_t)(i - place * segments) * SEGMENT, team);
+    }
+}
