@@ -1,0 +1,15 @@
+/* The formats of the files that replay reads, and record and dump write. */
+#pragma once
+
+#include "client/ctl/command.h"
+
+enum format {
+    FORMAT_RAW,
+    FORMAT_DADA,
+};
+
+/* What --format says, or else the name of the file, which is the second operand. */
+int format_of(const struct invocation *, enum format *);
+
+/* The last dot of the file's name and what follows, or the end of the path. */
+const char *path_extension(const char *path);
