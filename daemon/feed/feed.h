@@ -10,6 +10,7 @@
 #include "cuda/drain/drain.h"
 #include "daemon/client.h"
 #include "daemon/feed/config.h"
+#include "proto/histogram.h"
 #include "proto/slots.h"
 
 /* A producer's or a reader's tie to a feed: a page that it writes, and a bell. */
@@ -28,8 +29,8 @@ struct attachment {
 /* What the mover has seen since the daemon started. */
 struct feed_statistics {
     word_t pages_by_route[ROUTE_COUNT];
-    word_t slots_peak;    /* the most that were full at once */
-    word_t longest_stall; /* the longest that a page kept its slot while the ring had room, in ns */
+    word_t slots_peak;          /* the most that were full at once */
+    struct histogram slot_held; /* how long pages kept their slots while the ring had room */
 };
 
 /* When a count was last seen to change. */

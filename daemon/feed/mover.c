@@ -134,9 +134,11 @@ static int drain_pages(struct mover *mover, uint64_t now) {
         word_t *pages = &feed->statistics.pages_by_route[route];
         word_store(pages, word_load(pages) + publishable - published);
     }
+    /* A step's pages all count as long as its oldest, which keeps this off the cost of a page. */
     if (progress.freed > freed)
-        raise_to(&feed->statistics.longest_stall,
-                 now - mover->drainable_since[freed % feed->shape.slots]);
+        histogram_add(&feed->statistics.slot_held,
+                      now - mover->drainable_since[freed % feed->shape.slots],
+                      progress.freed - freed);
     return 0;
 }
 

@@ -163,7 +163,7 @@ static int describe_figures(const struct feed *feed, const struct snapshot *shot
         {"runs_aborted", word_load(&state->runs_aborted)},
         {"slots_full", shape->slots ? shot->accepted - shot->freed : 0},
         {"slots_peak", word_load(&feed->statistics.slots_peak)},
-        {"longest_stall_ns", word_load(&feed->statistics.longest_stall)},
+        {"longest_stall_ns", word_load(&feed->statistics.slot_held.max)},
     };
 
     TRY(add_figures(status, figures, COUNT_OF(figures)));
@@ -172,6 +172,7 @@ static int describe_figures(const struct feed *feed, const struct snapshot *shot
         shape->slots && feed->page_rate > 0
             ? json_integer((json_int_t)((double)(shape->slots * SECOND) / feed->page_rate))
             : json_null()));
+    TRY(field_set(status, "slot_held_ns", histogram_json(&feed->statistics.slot_held)));
     for (enum route route = ROUTE_DMA; route < ROUTE_COUNT; route++)
         if (route != ROUTE_PACK)
             TRY(field_set_number(json_object_get(status, "pages_by_route"), route_names[route],

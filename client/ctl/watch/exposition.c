@@ -81,7 +81,7 @@ static int add_histogram(json_t *metrics, const struct metric *metric, const str
         total += json_number_value(count);
         TRY(add_sample(metrics, metric, "_bucket", &bucket, total));
     }
-    TRY(add_sample(metrics, metric, "_sum", labels, number_of(histogram, "sum_ns") / SECOND));
+    TRY(add_sample(metrics, metric, "_sum", labels, number_of(histogram, "sum") / SECOND));
     return add_sample(metrics, metric, "_count", labels, total);
 }
 
@@ -99,7 +99,7 @@ static struct metric metric_of(enum scope scope, const struct figure *figure) {
         unit = "_bytes";
     if (figure->unit == UNIT_NANOSECONDS) {
         unit = "_seconds";
-        length -= figure->kind == FIGURE_HISTOGRAM ? 0 : strlen("_ns");
+        length -= strlen("_ns");
     }
     snprintf(metric.name, sizeof metric.name, "gpustage_%s_%.*s%s%s", scopes[scope].name,
              (int)length, figure->key, unit, counts ? "_total" : "");

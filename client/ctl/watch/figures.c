@@ -13,6 +13,7 @@ const struct scope_info scopes[SCOPE_COUNT] = {
     [SCOPE_FEED] = {"feed", SCOPE_DAEMON, "feeds"},
     [SCOPE_READER] = {"reader", SCOPE_FEED, "readers"},
     [SCOPE_SENDER] = {"sender", SCOPE_FEED, "senders"},
+    [SCOPE_RDMA] = {"rdma", SCOPE_FEED, "rdma"},
     [SCOPE_BUFFER] = {"buffer", SCOPE_DAEMON, "buffers"},
     [SCOPE_TRANSFER] = {"transfer", SCOPE_DAEMON, "transfers"},
     [SCOPE_CLIENT] = {"client", SCOPE_DAEMON, "clients"},
@@ -94,7 +95,40 @@ const struct figure figures[] = {
     GAUGE("slots_peak", NONE, "The most slots that were full at once"),
     GAUGE("slots_last_ns", NANOSECONDS, "How long empty slots last at the present rate"),
     GAUGE("longest_stall_ns", NANOSECONDS, "The longest that a page kept its slot"),
-    HISTOGRAM("slot_held", "How long pages kept their slots while the ring had room"),
+    HISTOGRAM("slot_held_ns", "How long pages kept their slots while the ring had room"),
+    DETAIL("listen", "A udp feed's addresses"),
+    GAUGE("socket_buffer", BYTES, "The socket buffer that the kernel gave a udp feed"),
+    GAUGE("socket_buffer_wanted", BYTES, "The socket buffer that it asked for"),
+    DETAIL("path", "A device feed's file"),
+    GAUGE("device_open", NONE, "Whether that file is open"),
+    DETAIL("source_error", "Why that file cannot be read at present, or null"),
+#undef SCOPE
+
+#define SCOPE SCOPE_SENDER
+    IDENTITY("address", "The sender's address and port, or others for those past the table's end"),
+    GAUGE("silent_ns", NANOSECONDS, "Time since its last datagram"),
+    COUNTER("packets_received", NONE, "Datagrams that came from it"),
+    COUNTER("packets_placed", NONE, "Its packets that were put in a page"),
+    COUNTER("packets_missing", NONE, "Missing packets that were its to send"),
+    COUNTER("packets_late", NONE, "Its packets that came after their page was published"),
+    COUNTER("packets_duplicate", NONE, "Its packets that came more than once"),
+    COUNTER("packets_stray", NONE, "Its packets whose number does not fit the stream"),
+    COUNTER("packets_wrong_size", NONE, "Its datagrams of the wrong size"),
+    COUNTER("packets_no_slot", NONE, "Its packets that were lost for want of a slot"),
+#undef SCOPE
+
+#define SCOPE SCOPE_RDMA
+    LABEL("connection", "Whether an rdma feed's connection is reliable or unreliable"),
+    LABEL("peer", "The sender's address, or null while there is none"),
+    LABEL("registration", "How the slots are registered with the NIC"),
+    DETAIL("last_error", "What last went wrong, or null since a sender connected"),
+    COUNTER("connections", NONE, "Senders that have connected"),
+    COUNTER("refusals", NONE, "Senders that were turned away"),
+    DETAIL("qp", "The queue pair that an unreliable sender writes to"),
+    DETAIL("rkey", "The key that it writes with"),
+    DETAIL("address", "The address at which it writes the first slot"),
+    DETAIL("slot_stride", "The distance between slots"),
+    DETAIL("mtu", "The path's MTU"),
 #undef SCOPE
 
 #define SCOPE SCOPE_READER
@@ -129,8 +163,7 @@ const struct figure figures[] = {
     COUNTER("transfers", NONE, "Transfers that have ended"),
     COUNTER("bytes", BYTES, "Bytes that transfers have moved"),
     COUNTER("errors", NONE, "Transfers that failed"),
-    DETAIL("latency_ns", "The p50, p99, p999, max and sum of the latency"),
-    HISTOGRAM("latency", "Time from a transfer's submission to the daemon to its end"),
+    HISTOGRAM("latency_ns", "Time from a transfer's submission to the daemon to its end"),
 #undef SCOPE
 
 #define SCOPE SCOPE_CLIENT
@@ -147,7 +180,7 @@ const struct figure figures[] = {
 /* A source's counters are faults unless named here, so that a new kind of loss is never silent. */
 bool figure_is_fault(const struct figure *figure) {
     static const char *const harmless[] = {"packets_received", "packets_placed",
-                                           "packets_duplicate"};
+                                           "packets_duplicate", "sequence_jumps"};
 
     for (size_t i = 0; i < COUNT_OF(harmless); i++)
         if (strcmp(figure->key, harmless[i]) == 0)
@@ -223,14 +256,7 @@ struct short_text figure_text(enum scope scope, const json_t *object, const char
                                   : (struct short_text){"-"};
 }
 
-double histogram_quantile_ns(const json_t *histogram, double quantile) {
-    double total = 0;
-    double below = 0;
-
-    LIST_EACH(count, histogram, "counts")
-        total += json_number_value(count);
-    LIST_EACH(count, histogram, "counts")
-        if (total > 0 && (below += json_number_value(count)) >= quantile * total)
-            return bucket_limit_ns(count_index);
-    return 0;
+struct short_text percentile_text(const json_t *histogram, const char *key) {
+    return number_of(histogram, "max") > 0 ? value_text(number_of(histogram, key), UNIT_NANOSECONDS)
+                                           : (struct short_text){"-"};
 }

@@ -13,6 +13,7 @@ enum scope {
     SCOPE_FEED,
     SCOPE_READER,
     SCOPE_SENDER,
+    SCOPE_RDMA,
     SCOPE_BUFFER,
     SCOPE_TRANSFER,
     SCOPE_CLIENT,
@@ -100,5 +101,6 @@ struct short_text figure_text(enum scope, const json_t *object, const char *key)
 static inline double bucket_limit_ns(size_t bucket) {
     return (double)(MICROSECOND << MIN(bucket, 50));
 }
-/* The limit of the bucket that holds this quantile, or 0 if the histogram is empty. */
-double histogram_quantile_ns(const json_t *histogram, double quantile);
+/* A histogram's "p50", "p99", "p999" or "max", or "-" if it is empty. */
+struct short_text percentile_text(const json_t *histogram, const char *key);
+#define PERCENTILE_TEXT(histogram, key) (percentile_text(histogram, key).text)

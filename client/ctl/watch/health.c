@@ -42,9 +42,8 @@ static PRINTF_LIKE(2) int blame(struct review *review, const char *format, ...) 
     return json_array_append_new(review->problems, json_text(text)) < 0 ? fail_memory() : 0;
 }
 
-/* A loss whose age is not known counts as recent. */
 static bool is_recent(const struct review *review, const json_t *age) {
-    return json_number_value(age) <= review->recent_seconds;
+    return json_number_value(age) < review->recent_seconds;
 }
 
 static int review_reader(struct review *review, const json_t *reader) {
@@ -69,18 +68,43 @@ static int review_reader(struct review *review, const json_t *reader) {
     return 0;
 }
 
-static int review_fault(struct review *review, const struct figure *figure) {
-    const json_t *feed = review->feed;
-    double count = number_of(feed, figure->key);
-    char hint[160] = "";
+static const json_t *worst_sender(const json_t *feed, const char *key) {
+    const json_t *worst = NULL;
 
-    if (count == 0 ||
-        !is_recent(review,
-                   json_object_get(json_object_get(feed, "seconds_since_change"), figure->key)))
-        return 0;
-    if (strcmp(figure->key, "pages_lost_overrun") == 0)
-        snprintf(hint, sizeof hint, " (%.0f slots; the drain's longest stall was %s)",
+    LIST_EACH(sender, feed, "senders")
+        if (number_of(sender, key) > number_of(worst, key))
+            worst = sender;
+    return worst;
+}
+
+/* What is known of a fault's cause, or "". */
+static void explain(const json_t *feed, const char *key, char *hint, size_t size) {
+    const json_t *sender = worst_sender(feed, key);
+    const json_t *rdma = json_object_get(feed, "rdma");
+
+    *hint = '\0';
+    if (strcmp(key, "pages_lost_overrun") == 0)
+        snprintf(hint, size, " (%.0f slots; the drain's longest stall was %s)",
                  number_of(feed, "slots"), FIGURE_TEXT(SCOPE_FEED, feed, "longest_stall_ns"));
+    else if (strcmp(key, "packets_dropped_kernel") == 0)
+        snprintf(hint, size, " (a socket buffer of %s; see gpustagectl doctor)",
+                 FIGURE_TEXT(SCOPE_FEED, feed, "socket_buffer"));
+    else if (strcmp(key, "source_errors") == 0 && has_value(rdma, "last_error"))
+        snprintf(hint, size, " (%s)", string_of(rdma, "last_error"));
+    /* The want of a slot is no sender's fault. */
+    else if (sender && strcmp(key, "packets_no_slot") != 0)
+        snprintf(hint, size, " (sender %s: %.0f)", string_of(sender, "address"),
+                 number_of(sender, key));
+}
+
+static int review_fault(struct review *review, const struct figure *figure) {
+    const json_t *ages = json_object_get(review->feed, "seconds_since_change");
+    double count = number_of(review->feed, figure->key);
+    char hint[256];
+
+    if (count == 0 || !is_recent(review, json_object_get(ages, figure->key)))
+        return 0;
+    explain(review->feed, figure->key, hint, sizeof hint);
     return blame(review, "%c%s: %.0f%s", tolower((unsigned char)*figure->meaning),
                  figure->meaning + 1, count, hint);
 }
@@ -91,6 +115,8 @@ static int review_feed(struct review *review) {
     if (number_of(feed, "ring_held") && !json_array_size(json_object_get(feed, "held_by")) &&
         strcmp(string_of(feed, "when_full"), "wait") == 0)
         TRY(blame(review, "the ring is full, and the source waits for a first reader"));
+    if (has_value(feed, "source_error"))
+        TRY(blame(review, "%s", string_of(feed, "source_error")));
     LIST_EACH(reader, feed, "readers")
         TRY(review_reader(review, reader));
     FIGURES_FOREACH(figure, SCOPE_FEED)

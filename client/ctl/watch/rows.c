@@ -24,21 +24,16 @@ struct row client_row(const json_t *client) {
     return row;
 }
 
-static struct short_text latency_text(const json_t *transfers, const char *key) {
-    const json_t *latency = json_object_get(transfers, "latency_ns");
-    return has_value(latency, key) ? value_text(number_of(latency, key), UNIT_NANOSECONDS)
-                                   : (struct short_text){"-"};
-}
-
 struct row transfer_row(const json_t *transfers) {
+    const json_t *latency = json_object_get(transfers, "latency_ns");
     struct row row;
 
     snprintf(row.text, sizeof row.text, "%-6s %-6s %-9s %9s %7s %6s %8s %8s %8s",
              string_of(transfers, "way"), string_of(transfers, "route"),
              string_of(transfers, "direction"), BRIEF_COUNT(number_of(transfers, "transfers")),
              FIGURE_TEXT(SCOPE_TRANSFER, transfers, "bytes"),
-             BRIEF_COUNT(number_of(transfers, "errors")), latency_text(transfers, "p50").text,
-             latency_text(transfers, "p999").text, latency_text(transfers, "max").text);
+             BRIEF_COUNT(number_of(transfers, "errors")), PERCENTILE_TEXT(latency, "p50"),
+             PERCENTILE_TEXT(latency, "p999"), PERCENTILE_TEXT(latency, "max"));
     return row;
 }
 

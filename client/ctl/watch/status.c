@@ -51,7 +51,7 @@ static void print_run(const json_t *status, const json_t *feed) {
 }
 
 static void print_slots(const json_t *feed) {
-    const json_t *held = json_object_get(feed, "slot_held");
+    const json_t *held = json_object_get(feed, "slot_held_ns");
     char lasting[96] = "";
 
     if (!number_of(feed, "slots"))
@@ -60,12 +60,10 @@ static void print_slots(const json_t *feed) {
         snprintf(lasting, sizeof lasting, "; they last %s at this rate", FEED("slots_last_ns"));
     print_line("  slots    %s in %s memory, at most %s full%s", FEED("slots"),
                string_of(feed, "slot_memory"), FEED("slots_peak"), lasting);
-    if (histogram_quantile_ns(held, 1) > 0)
-        print_line("  drain    by %s; a slot is held under %s at p50, %s at p99.9; longest %s",
-                   string_of(feed, "route"),
-                   VALUE_TEXT(histogram_quantile_ns(held, 0.5), UNIT_NANOSECONDS),
-                   VALUE_TEXT(histogram_quantile_ns(held, 0.999), UNIT_NANOSECONDS),
-                   FEED("longest_stall_ns"));
+    if (number_of(held, "max") > 0)
+        print_line("  drain    by %s; a slot is held %s at p50, %s at p99.9, %s at most",
+                   string_of(feed, "route"), PERCENTILE_TEXT(held, "p50"),
+                   PERCENTILE_TEXT(held, "p999"), FEED("longest_stall_ns"));
     else
         print_line("  drain    by %s", string_of(feed, "route"));
 }
@@ -78,9 +76,27 @@ static void print_reader(const json_t *status, const json_t *feed, const json_t 
                reader_holds_ring(feed, reader) ? ", HOLDS THE RING" : "");
 }
 
+static void print_senders(const json_t *feed) {
+    const json_t *rdma = json_object_get(feed, "rdma");
+
+    LIST_EACH(sender, feed, "senders")
+        print_line("  sender   %s: %s packets, %s missing, %s late; silent for %s",
+                   string_of(sender, "address"),
+                   FIGURE_TEXT(SCOPE_SENDER, sender, "packets_received"),
+                   FIGURE_TEXT(SCOPE_SENDER, sender, "packets_missing"),
+                   FIGURE_TEXT(SCOPE_SENDER, sender, "packets_late"),
+                   FIGURE_TEXT(SCOPE_SENDER, sender, "silent_ns"));
+    if (has_value(rdma, "peer"))
+        print_line("  sender   %s: %s connection", string_of(rdma, "peer"),
+                   string_of(rdma, "connection"));
+    if (has_value(rdma, "last_error"))
+        print_line("  error    %s", string_of(rdma, "last_error"));
+}
+
 static void print_feed(const json_t *status, const json_t *feed) {
     print_line("feed %s: %s, %s", string_of(feed, "name"), string_of(feed, "source"),
                number_of(feed, "run_open") ? FEED("bytes_per_second") : "idle");
+    print_senders(feed);
     print_run(status, feed);
     print_line("  pages    %s published, %s lost, %s in flight; %s each", FEED("pages_published"),
                FEED("pages_lost"), FEED("pages_in_flight"), FEED("page_size"));

@@ -81,6 +81,12 @@ static int check_socket_buffers(struct exam *exam) {
         "daemon."};
     long long most = number_in(read_line(exam, "", "/proc/sys/net/core/rmem_max"));
 
+    LIST_EACH(feed, exam->status, "feeds")
+        if (number_of(feed, "socket_buffer") < number_of(feed, "socket_buffer_wanted"))
+            return report_warning(
+                exam, &advice, "feed %s asked for a socket buffer of %s, and got %s",
+                string_of(feed, "name"), FIGURE_TEXT(SCOPE_FEED, feed, "socket_buffer_wanted"),
+                FIGURE_TEXT(SCOPE_FEED, feed, "socket_buffer"));
     if (most < 0)
         return report_unknown(exam, &advice, "cannot read net.core.rmem_max");
     bool enough = (uint64_t)most >= ENOUGH_SOCKET_BUFFER;

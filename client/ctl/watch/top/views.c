@@ -74,9 +74,7 @@ static void draw_histogram(struct area area, const char *title, const json_t *hi
         *bucket += json_number_value(count);
         most = MAX(most, *bucket);
     }
-    double p99 = histogram_quantile_ns(histogram, 0.99);
-    draw_row(&area, STYLE_STRONG, "%s, %s%s", title, p99 > 0 ? "p99 under " : "no samples",
-             p99 > 0 ? VALUE_TEXT(p99, UNIT_NANOSECONDS) : "");
+    draw_row(&area, STYLE_STRONG, "%s, p99 %s", title, PERCENTILE_TEXT(histogram, "p99"));
     struct area chart = take_rows(&area, area.rows - 1);
     for (int i = 0; i < BUCKETS_SHOWN; i++)
         draw_column((struct area){chart.top, chart.left + 2 * i, chart.rows, 2},
@@ -165,7 +163,7 @@ static void draw_feeds(const struct scene *scene, struct area area) {
     charts.columns = MAX(charts.columns - HISTOGRAM_COLUMNS - 3, 0);
     right.left = charts.columns + 3;
     draw_history(charts, json_object_get(scene->history, string_of(feed, "name")));
-    draw_histogram(right, "slot held", json_object_get(feed, "slot_held"));
+    draw_histogram(right, "slot held", json_object_get(feed, "slot_held_ns"));
     if (number_of(feed, "slots") > 0)
         draw_row(&area, STYLE_PLAIN, "slots last %s at this rate, and the longest stall was %s",
                  FEED("slots_last_ns"), FEED("longest_stall_ns"));
@@ -185,8 +183,9 @@ static void draw_transfers(const struct scene *scene, struct area area) {
         draw_row(&list, STYLE_PLAIN, "%c %s", i == scene->chosen ? '>' : ' ',
                  transfer_row(entry_at(scene->status, "transfers", i)).text);
     take_rows(&area, 1);
-    draw_histogram(take_rows(&area, 14), "latency",
-                   json_object_get(entry_at(scene->status, "transfers", scene->chosen), "latency"));
+    draw_histogram(
+        take_rows(&area, 14), "latency",
+        json_object_get(entry_at(scene->status, "transfers", scene->chosen), "latency_ns"));
 }
 
 static size_t count_clients(const struct scene *scene) {
