@@ -76,6 +76,7 @@ def feed(make_feed):
         "slots=10 slot-memory=gpu route=relay",
         "slots=10 slot-memory=gpu route=kernel",
         "slots=0",
+        "slots=66 page-size=1000K slot-stride=1M slot-memory=gpu ring-size=4M",
         "slots=1 page-size=1001",
         "slots=7 page-size=5001 slot-stride=8K slot-offset=36",
         "slots=7 page-size=5001 slot-stride=8K slot-offset=36 slot-memory=gpu",

@@ -227,8 +227,8 @@ int dada_format(const struct gpustage_run *run, const struct dada_part *part, ch
         return fail_memory();
 
     *size = MIN(dada_number(run, "HDR_SIZE"), DADA_HEADER_MAX);
-    if (*size < length + OWN_LINES_SIZE)
-        *size = round_up(length + OWN_LINES_SIZE, DADA_HEADER_USUAL);
+    if (*size <= length + OWN_LINES_SIZE)
+        *size = MAX(round_up(length + OWN_LINES_SIZE, DADA_HEADER_USUAL), DADA_HEADER_USUAL);
     if (!(*header = calloc(1, *size)))
         return fail_memory();
     snprintf(*header, *size,

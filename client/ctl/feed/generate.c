@@ -8,9 +8,16 @@
 /* About the most by which a sleep overshoots. */
 #define SLEEP_SLACK (200 * MICROSECOND)
 
+/*
+ * A kernel waits milliseconds for its turn behind those of the daemon and the readers. GPU slots
+ * that hold less than this are filled by a copy engine, which like a device waits for none.
+ */
+#define KERNEL_SLOTS_SIZE (64 * MIB)
+
 struct generator {
     struct producing *producing;
-    struct pattern *pattern; /* NULL if the CPU fills the slots */
+    struct pattern *pattern; /* set if a kernel fills the slots */
+    struct memory *staging;  /* set if the CPU fills this, for a copy engine to take to them */
     uint64_t seed, total, rate;
     uint64_t dropped; /* pages */
 };
@@ -30,10 +37,16 @@ static int fill(struct generator *generator, const struct gpustage_span *span, u
         .pitch = span->stride,
     };
 
-    if (generator->pattern)
+    if (generator->pattern) {
         TRY(pattern_fill(generator->pattern, producing->stream, &range));
-    else
+    } else if (generator->staging) {
+        range.data = generator->staging->base;
+        range.pitch = 0;
         pattern_fill_host(&range);
+        TRY(producing_copy(producing, span, range.data, range.size));
+    } else {
+        pattern_fill_host(&range);
+    }
     return producing_commit(producing, span, range.size);
 }
 
@@ -128,6 +141,7 @@ static int read_rate(const char *text, uint64_t *rate) {
 static int generate(struct invocation *invocation) {
     struct generator generator = {.seed = SEED_DEFAULT, .total = GIB};
     AUTO(pattern_free) struct pattern *pattern = NULL;
+    AUTO(memory_free) struct memory *staging = NULL;
     AUTO(producing_free) struct producing *producing = NULL;
 
     TRY(option_size(invocation, "bytes", &generator.total));
@@ -135,10 +149,15 @@ static int generate(struct invocation *invocation) {
     if (option_text(invocation, "rate"))
         TRY(read_rate(option_text(invocation, "rate"), &generator.rate));
     TRY(producing_open(invocation, generator.rate ? GPUSTAGE_CANNOT_WAIT : 0, &producing));
-    if (producing->device)
+    const struct gpustage_feed_info *info = &producing->info;
+    if (producing->device && info->slots && info->slots * info->page_size < KERNEL_SLOTS_SIZE)
+        TRY(memory_create(producing->device, MEMORY_PINNED, producing->span_pages * info->page_size,
+                          &staging));
+    else if (producing->device)
         TRY(pattern_create(producing->device, &pattern));
     generator.producing = producing;
     generator.pattern = pattern;
+    generator.staging = staging;
 
     AUTO_JSON json_t *header =
         json_pack("{s:o}", SEED_KEY, json_sprintf("%" PRIu64, generator.seed));

@@ -1,5 +1,7 @@
 #include "client/ctl/feed/producing.h"
 
+#include <string.h>
+
 #define GPU_SPAN_SIZE (128 * MIB)
 #define HOST_SPAN_SIZE MIB
 
@@ -81,6 +83,31 @@ int producing_commit(struct producing *producing, const struct gpustage_span *sp
         TRY(stream_wait(producing->device, producing->stream));
     TRY(gpustage_producer_commit(producing->producer, span, size, NULL, GPUSTAGE_NO_GPU_WORK));
     producing->bytes += size;
+    return 0;
+}
+
+int producing_copy(struct producing *producing, const struct gpustage_span *span, const char *from,
+                   size_t size) {
+    size_t piece = span->stride == producing->info.page_size ? size : producing->info.page_size;
+    char *to = span->data;
+
+    for (size_t done = 0; done < size; done += piece, to += span->stride)
+        if (producing->device)
+            TRY(stream_copy(producing->device, producing->stream, to, from + done,
+                            MIN(piece, size - done)));
+        else
+            memcpy(to, from + done, MIN(piece, size - done));
+    return 0;
+}
+
+int producing_send(struct producing *producing, const char *bytes, size_t size) {
+    for (size_t done = 0, part; done < size; done += part) {
+        struct gpustage_span span;
+        TRY(producing_acquire(producing, size - done, &span));
+        part = MIN(size - done, span.pages * producing->info.page_size);
+        TRY(producing_copy(producing, &span, bytes + done, part));
+        TRY(producing_commit(producing, &span, part));
+    }
     return 0;
 }
 

@@ -26,8 +26,12 @@ DEFINE_AUTO(struct producing, producing_free)
 int producing_start(struct producing *, const json_t *header, uint64_t total);
 /* Waits for a span that takes some or all of `size` bytes. */
 int producing_acquire(struct producing *, uint64_t size, struct gpustage_span *);
+/* Copies host bytes into a span, on `stream` if it is on the GPU. */
+int producing_copy(struct producing *, const struct gpustage_span *, const char *from, size_t size);
 /* Waits for the work on `stream`, and commits. */
 int producing_commit(struct producing *, const struct gpustage_span *, uint64_t size);
+/* All of that for bytes in host memory: whole pages, then perhaps a short one. */
+int producing_send(struct producing *, const char *bytes, size_t size);
 int producing_finish(struct producing *);
 
 /* Fails once the user has interrupted us. */

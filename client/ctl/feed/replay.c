@@ -78,31 +78,6 @@ static int read_dada_header(struct input *input, json_t **keys) {
     return 0;
 }
 
-static int fill_span(struct producing *producing, const struct gpustage_span *span,
-                     const char *from, size_t size) {
-    size_t piece = span->stride == producing->info.page_size ? size : producing->info.page_size;
-    char *to = span->data;
-
-    for (size_t done = 0; done < size; done += piece, to += span->stride)
-        if (producing->device)
-            TRY(stream_copy(producing->device, producing->stream, to, from + done,
-                            MIN(piece, size - done)));
-        else
-            memcpy(to, from + done, MIN(piece, size - done));
-    return 0;
-}
-
-static int send_pages(struct producing *producing, const char *bytes, size_t size) {
-    for (size_t done = 0, part; done < size; done += part) {
-        struct gpustage_span span;
-        TRY(producing_acquire(producing, size - done, &span));
-        part = MIN(size - done, span.pages * producing->info.page_size);
-        TRY(fill_span(producing, &span, bytes + done, part));
-        TRY(producing_commit(producing, &span, part));
-    }
-    return 0;
-}
-
 /* Whole pages go as soon as they have come. Only the last may be short. */
 static int send_payload(struct producing *producing, struct input *input) {
     uint64_t page_size = producing->info.page_size;
@@ -114,7 +89,7 @@ static int send_payload(struct producing *producing, struct input *input) {
     memcpy(staging->base, input->head + input->head_used, filled);
     for (;;) {
         size_t ready = input->ended ? filled : filled - filled % page_size;
-        TRY(send_pages(producing, staging->base, ready));
+        TRY(producing_send(producing, staging->base, ready));
         if (input->ended)
             return 0;
         filled -= ready;
