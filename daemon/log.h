@@ -1,4 +1,7 @@
-/* The daemon's log: to the journal under systemd, else to standard error. */
+/*
+ * The daemon's log: to the journal under systemd, else to standard error. A warning or an error
+ * that comes again soon is counted, and logged once more with its count. All calls are thread-safe.
+ */
 #pragma once
 
 #include <syslog.h>
@@ -7,3 +10,6 @@
 
 /* One line, escaped. `feed` names the feed that it is about, or is NULL. */
 void log_line(int priority, const char *feed, const char *format, ...) PRINTF_LIKE(3);
+
+/* Logs the counts that are due at `now`. NEVER logs them all. */
+void log_repeats(uint64_t now);

@@ -5,6 +5,7 @@
 #include <systemd/sd-daemon.h>
 
 #include "daemon/feed/feeds.h"
+#include "daemon/log.h"
 
 struct service {
     int signal_fd;
@@ -49,6 +50,7 @@ static void on_tick(int fd, short what, void *context) {
     uint64_t patience = server->service->watchdog_ns / 2;
     char summary[256];
 
+    log_repeats(now_ns());
     feeds_sample(server, summary, sizeof summary);
     bool healthy = patience && !feeds_stuck(server, patience);
     sd_notifyf(0, "%sSTATUS=%s", healthy ? "WATCHDOG=1\n" : "", summary);
@@ -85,6 +87,7 @@ void service_stop(struct server *server) {
     AUTO_FREE struct service *service = TAKE(server->service);
     if (!service)
         return;
+    log_repeats(NEVER);
     if (service->signals)
         event_free(service->signals);
     if (service->tick)
