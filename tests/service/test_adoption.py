@@ -1,0 +1,157 @@
+"""A restarted daemon takes over from the descriptor store, and never misreads what it finds."""
+
+import os
+import signal
+import struct
+
+import pytest
+from harness import eventually
+from streams import ROUTES, Actor, Stream, feeds, spawn_crowd, start_streams
+
+
+def test_every_route_goes_on_in_mid_stream(managed):
+    daemon = managed(feeds(*ROUTES))
+    streams = start_streams(daemon, ROUTES)
+    first = daemon.status()
+    for number in (signal.SIGKILL, signal.SIGTERM, signal.SIGKILL):
+        daemon.restart(number)
+        for stream in streams:
+            stream.flows()
+
+    last = daemon.status()
+    assert last["survives_restart"]
+    assert last["incarnation"] != first["incarnation"]
+    assert last["problems"] == []
+    assert {c["pid"] for c in last["clients"]} == {c["pid"] for c in first["clients"]}
+    for stream in streams:
+        assert stream.settle()["runs_aborted"] == 0
+
+
+def fill_ring(daemon, feed):
+    """Leaves a producer waiting on a full ring that nobody has read."""
+    producer = Actor(daemon, "produce", feed)
+    eventually(lambda: daemon.feed(feed)["ring_held"] and daemon.feed(feed)["slots_full"] == 6)
+    return producer
+
+
+def test_a_late_reader_gets_the_pages_and_headers_from_before(managed):
+    daemon = managed(feeds("relay"))
+    producer = fill_ring(daemon, "relay")
+    producer.kill()
+    daemon.restart()
+    assert daemon.feed("relay")["held_by"] == ["checker"]
+    reader = Actor(daemon, "read", "relay")
+    eventually(lambda: reader.check() or reader.ledger.checked == producer.ledger.pages_sure)
+
+
+def test_clients_that_die_while_no_daemon_runs(managed):
+    daemon = managed(feeds("dma"))
+    idle = set(daemon.stored())
+    [stream] = start_streams(daemon, ["dma"])
+    unnamed = spawn_crowd(daemon, "dma")
+    assert unnamed.stdout.readline() == "ready\n"
+    eventually(lambda: daemon.feed("dma")["held_by"] == [f"pid {unnamed.pid}"])
+
+    daemon.kill()
+    stream.reader.kill()
+    stream.producer.kill()
+    unnamed.kill()
+    unnamed.wait()
+    daemon.start()
+    eventually(lambda: set(daemon.stored()) == idle)
+    status = daemon.feed("dma")
+    assert [(reader["name"], reader["pid"]) for reader in status["readers"]] == [("checker", None)]
+    assert (status["runs_aborted"], status["has_producer"]) == (1, False)
+
+    stream.reader.start()
+    stream.producer.start()
+    stream.settle()
+
+
+def test_feeds_that_requests_added_and_removed_stay_so(managed):
+    daemon = managed(gpu="host")
+    for name in ("kept", "gone"):
+        assert (
+            daemon.request({"op": "feed.add", "feed": name, "settings": {"ring-size": "1M"}}) == {}
+        )
+    assert daemon.request({"op": "run.start", "feed": "kept", "header": {"a": "b"}}) == {}
+    assert daemon.request({"op": "feed.remove", "feed": "gone"}) == {}
+    daemon.restart()
+    assert [(feed["name"], feed["run_open"]) for feed in daemon.status()["feeds"]] == [
+        ("kept", True)
+    ]
+
+
+def test_a_request_for_the_last_daemon_is_refused(managed):
+    daemon = managed(feeds("dma"), gpu="host")
+    incarnation = daemon.status()["incarnation"]
+    daemon.restart()
+    answer = daemon.request({"op": "feed.remove", "feed": "dma", "incarnation": incarnation})
+    assert answer["code"] == "ESTALE"
+    assert daemon.feed("dma")
+
+
+@pytest.mark.parametrize(
+    ("name", "offset", "contents", "words"),
+    [
+        ("feed/dma", 0, struct.pack("Q", 999), "layout 999"),
+        ("board", 0, struct.pack("Q", 999), "layout 999"),
+        ("board", 8, b"GPU-other\0", "are on GPU-other"),
+    ],
+)
+def test_state_that_is_not_ours_is_reported_and_left(managed, name, offset, contents, words):
+    daemon = managed(feeds("dma"), gpu="host")
+    producer = fill_ring(daemon, "dma")
+    daemon.kill()
+    os.pwrite(daemon.stored()[name], contents, offset)
+    daemon.start()
+
+    [problem] = daemon.status()["problems"]
+    assert words in problem
+    assert "lost" in problem
+    assert daemon.feed("dma")["pages_published"] == 0
+    assert "gpustaged" in producer.failure()
+    Stream(daemon, "dma").settle()
+
+
+def test_a_busy_feed_that_no_longer_fits_the_config_is_kept_and_reported(managed):
+    daemon = managed(feeds("dma", "relay"), gpu="host")
+    [stream] = start_streams(daemon, ["dma"])
+    daemon.config.write_text(feeds("dma", "relay").replace("5000", "4000"))
+    daemon.restart()
+
+    [problem] = daemon.status()["problems"]
+    assert "feed dma keeps its old settings" in problem
+    assert daemon.feed("relay")["page_size"] == 4000
+    assert stream.settle()["page_size"] == 5000
+
+
+def test_a_start_with_a_bad_config_leaves_the_store_alone(managed):
+    daemon = managed(feeds("dma"), gpu="host")
+    [stream] = start_streams(daemon, ["dma"])
+    daemon.kill()
+    daemon.config.write_text("[feed dma]\nslots = many\n")
+    assert not daemon.launch()
+    assert "gpustage.conf:2: feed dma: slots" in daemon.log.read_text()
+    daemon.config.write_text(feeds("dma"))
+    daemon.start()
+    assert stream.settle()["runs_aborted"] == 0
+
+
+def test_clients_learn_when_the_service_is_stopped_for_good(managed):
+    daemon = managed(feeds("dma"), gpu="host")
+    [stream] = start_streams(daemon, ["dma"])
+    daemon.stop()
+    daemon.empty_store()
+    assert "gpustaged has stopped" in stream.reader.failure()
+    assert "gpustaged has stopped" in stream.producer.failure()
+
+
+@pytest.mark.parametrize("ending", ["kill", "stop"])
+def test_without_systemd_clients_learn_at_once(start_daemon, ending):
+    daemon = start_daemon(feeds("dma"), gpu="host")
+    [stream] = start_streams(daemon, ["dma"])
+    assert not daemon.status()["survives_restart"]
+    getattr(daemon, ending)()
+    assert "gpustaged has stopped" in stream.reader.failure()
+    assert "gpustaged has stopped" in stream.producer.failure()

@@ -1,0 +1,232 @@
+"""
+Whatever is killed, stopped or refused, no byte is wrong and no loss unaccounted.
+
+GPUSTAGE_FAULTS sets the number of random faults (1000 is the long form), and GPUSTAGE_SEED their
+choice.
+"""
+
+import itertools
+import json
+import os
+import random
+import signal
+import time
+
+import pytest
+from harness import BUILD, GPU, eventually, finish, run
+from streams import (
+    PROGRAMS,
+    await_holdings,
+    feeds,
+    holdings,
+    make_faulty,
+    spawn_crowd,
+    start_streams,
+)
+
+FAULTS = int(os.environ.get("GPUSTAGE_FAULTS", "50" if GPU == "host" else "6"))
+SEED = int(os.environ.get("GPUSTAGE_SEED", "1"))
+
+WITH_SLOTS = ["accepted", "claimed", "copying", "landed", "published"]
+STEPS = {
+    "dma": WITH_SLOTS,
+    "relay": [*WITH_SLOTS, "relayed"],
+    "gpu-kernel": WITH_SLOTS,
+    "no-slots": ["accepted", "published"],
+    "lossy-relay": [*WITH_SLOTS, "relayed"],
+}
+
+
+@pytest.fixture
+def faulty(managed):
+    def create(config, **options):
+        daemon = managed(config, start=False, **options)
+        plan = make_faulty(daemon)
+        daemon.start()
+        return daemon, plan
+
+    return create
+
+
+def is_stopped(process):
+    return os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WNOHANG)
+
+
+class Havoc:
+    """The faults that can befall a stream."""
+
+    def __init__(self, daemon, plan, stream, chance):
+        self.daemon, self.plan, self.stream, self.chance = daemon, plan, stream, chance
+
+    def dawdle(self):
+        time.sleep(self.chance.uniform(0, 0.02))
+
+    def at_step(self, step, number):
+        self.plan.arm(step, self.chance.randint(1, 10), number, self.stream.feed)
+        self.stream.wait_until(lambda: self.plan.struck)
+        if number == signal.SIGKILL:
+            assert self.daemon.process.wait() == -signal.SIGKILL
+            self.daemon.start()
+        else:
+            eventually(lambda: is_stopped(self.daemon.process))
+            self.dawdle()
+            self.daemon.process.send_signal(signal.SIGCONT)
+
+    def pause(self):
+        actors = (self.daemon, self.stream.producer, self.stream.reader)
+        process = self.chance.choice(actors).process
+        process.send_signal(signal.SIGSTOP)
+        self.dawdle()
+        process.send_signal(signal.SIGCONT)
+
+    def restart(self):
+        self.daemon.restart(self.chance.choice((signal.SIGKILL, signal.SIGTERM)))
+
+    def kill_some(self):
+        everyone = (self.daemon, self.stream.producer, self.stream.reader)
+        victims = self.chance.sample(everyone, self.chance.randint(1, 3))
+        for victim in victims:
+            victim.kill()
+            self.dawdle()
+        for victim in sorted(victims, key=everyone.index):
+            victim.start()
+
+    def kill_while_adopting(self):
+        self.daemon.kill()
+        self.plan.arm("published", 1, signal.SIGKILL, self.stream.feed)
+        self.daemon.launch()
+        assert self.daemon.process.wait() == -signal.SIGKILL
+        self.daemon.start()
+
+    def at_random(self):
+        self.dawdle()
+        faults = (
+            self.pause,
+            self.restart,
+            self.kill_some,
+            self.kill_some,
+            self.kill_while_adopting,
+        )
+        if self.chance.random() < 0.25:
+            step = self.chance.choice(STEPS[self.stream.feed])
+            self.at_step(step, self.chance.choice((signal.SIGKILL, signal.SIGSTOP)))
+        else:
+            self.chance.choice(faults)()
+
+
+@pytest.mark.parametrize("feed", STEPS if GPU == "host" else ["relay"])
+def test_the_daemon_is_killed_and_stopped_at_every_step_of_the_drain(faulty, feed):
+    daemon, plan = faulty(feeds(feed))
+    [stream] = start_streams(daemon, [feed])
+    havoc = Havoc(daemon, plan, stream, random.Random(SEED))
+    for step, number in itertools.product(STEPS[feed], (signal.SIGKILL, signal.SIGSTOP)):
+        havoc.at_step(step, number)
+    assert stream.settle()["runs_aborted"] == 0
+
+
+@pytest.mark.timeout(600 + FAULTS)
+@pytest.mark.parametrize("feed", STEPS if GPU == "host" else ["gpu-kernel"])
+def test_random_faults(faulty, feed):
+    daemon, plan = faulty(feeds(feed))
+    [stream] = start_streams(daemon, [feed])
+    havoc = Havoc(daemon, plan, stream, random.Random(f"{SEED} {feed}"))
+    for _ in range(FAULTS // len(STEPS) if GPU == "host" else FAULTS):
+        havoc.at_random()
+        stream.flows()
+    stream.settle()
+    assert daemon.status()["problems"] == []
+
+
+def every_call(plan):
+    """Has the first call fail in the first round, the second in the next, until none is left."""
+    for number in itertools.count(1):
+        plan.arm("call", number)
+        yield number
+        if not plan.disarm():
+            assert number > 10, "hardly a call was intercepted"
+            return
+
+
+def test_any_call_may_fail_while_the_daemon_first_starts(managed):
+    daemon = managed(feeds("gpu-kernel"), start=False, gpu="host")
+    plan = make_faulty(daemon)
+    for number in every_call(plan):
+        daemon.log.write_text("")
+        if daemon.launch():
+            plan.disarm()
+            assert daemon.feed("gpu-kernel"), number
+            daemon.stop()
+        else:
+            log = daemon.log.read_text()
+            assert daemon.process.wait() == 1, log
+            assert log.startswith("gpustaged: "), log
+            assert log.count("\n") == 1, log
+        daemon.empty_store()
+
+
+def test_any_call_may_fail_while_the_daemon_adopts(faulty):
+    daemon, plan = faulty(feeds("relay"), gpu="host")
+    [stream] = start_streams(daemon, ["relay"])
+    daemon.kill()
+    for number in every_call(plan):
+        ready = daemon.launch()
+        plan.disarm()
+        assert ready or daemon.process.wait() == 1, (number, daemon.log.read_text()[-2000:])
+        daemon.kill()
+    daemon.start()
+    assert "Sanitizer" not in daemon.log.read_text()
+    assert stream.settle()["runs_aborted"] == 0
+
+
+def test_any_call_may_fail_while_a_feed_is_added(faulty):
+    daemon, plan = faulty("", gpu="host")
+    idle = holdings(daemon)
+    settings = {"ring-size": "1M", "slot-memory": "gpu", "route": "kernel", "readers": "a"}
+    for number in every_call(plan):
+        # nng asks again if the daemon had to hang up, and the id makes that harmless.
+        request = {"op": "feed.add", "feed": "new", "settings": settings, "id": number}
+        command = (BUILD / "tests" / "nng_request", daemon.directory / "control")
+        answer = run(*command, input=json.dumps(request), check=False).stdout
+        plan.disarm()
+        if daemon.status()["feeds"]:
+            assert answer == "{}" or "EALREADY" in answer
+            assert daemon.request({"op": "feed.remove", "feed": "new"}) == {}
+        else:
+            assert not answer or json.loads(answer)["error"]
+        await_holdings(daemon, idle)
+
+
+def test_any_call_may_fail_while_a_client_attaches(faulty):
+    daemon, plan = faulty(feeds("dma"), gpu="host")
+    idle = holdings(daemon)
+    for _ in every_call(plan):
+        client = spawn_crowd(daemon, "dma")
+        client.stdout.readline()
+        client.terminate()
+        _, errors = client.communicate(timeout=60)
+        assert client.returncode == 0 or (client.returncode == 1 and errors.strip())
+        await_holdings(daemon, idle)
+
+
+@pytest.mark.parametrize("feed", ["relay", "kernel"])
+def test_a_device_fault_in_the_drain_ends_the_daemon_and_loses_nothing(faulty, feed):
+    daemon, plan = faulty(feeds(feed), gpu="host")
+    [stream] = start_streams(daemon, [feed])
+    for number in range(1, 5):
+        plan.arm("call", number, thread=feed)
+        assert daemon.process.wait() == 1
+        daemon.start()
+    assert daemon.log.read_text().count(f"feed {feed}: the drain failed") == 4
+    assert stream.settle()["runs_aborted"] == 0
+
+
+@pytest.mark.parametrize("own", ["slots = 4", "slots = 0"])
+def test_a_client_that_scribbles_harms_no_other_feed(managed, own):
+    config = f"[feed own]\npage-size = 4K\nring-size = 64K\n{own}\n"
+    config += "[feed dma]\npage-size = 4K\nring-size = 128K\nslots = 6\nreaders = checker\n"
+    daemon = managed(config, gpu="host")
+    [stream] = start_streams(daemon, ["dma"])
+    finish(daemon.spawn(PROGRAMS / "scribble", "own", "dma", SEED))
+    assert "feed own: cut off the producer" in daemon.log.read_text()
+    daemon.restart()
+    assert stream.settle()["runs_aborted"] == 0
