@@ -38,6 +38,7 @@ struct server {
     struct listener *client_listener;
     LIST_HEAD(, client) clients;
     struct feeds *feeds;
+    struct transfers *transfers;
     struct service *service;
 };
 

@@ -1,4 +1,6 @@
-proto_sources = files('bell.c', 'error.c', 'message.c', 'sleeper.c', 'slots.c', 'text.c', 'thread.c')
+proto_sources = files(
+  'bell.c', 'buffer.c', 'error.c', 'message.c', 'sleeper.c', 'slots.c', 'text.c',
+  'thread.c')
 subdir('packets')
 
 proto = declare_dependency(

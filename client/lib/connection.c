@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/socket.h>
 
+#include "client/lib/transfer/queue.h"
 #include "proto/bell.h"
 #include "proto/text.h"
 
@@ -178,6 +179,7 @@ int gpustage_connect(const char *directory, gpustage **out) {
     word_store(&connection->references, 1);
     pthread_mutex_init(&connection->lock, NULL);
     pthread_mutex_init(&connection->device_lock, NULL);
+    pthread_mutex_init(&connection->transfer_lock, NULL);
     connection->socket = dial(directory);
     TRY(connection->socket);
     pthread_once(&once, watch_forks);
@@ -200,11 +202,13 @@ void gpustage_disconnect(gpustage *connection) {
     /* A forked child may have a copy of the socket, which closing alone would leave open. */
     shutdown(connection->socket, SHUT_RDWR);
     close_fd(&connection->socket);
+    queue_free(connection->queue);
     stream_free(connection->device, connection->stream);
     device_close(connection->device);
     memory_free(connection->board_memory);
     pthread_mutex_destroy(&connection->lock);
     pthread_mutex_destroy(&connection->device_lock);
+    pthread_mutex_destroy(&connection->transfer_lock);
     free(connection);
 }
 

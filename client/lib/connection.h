@@ -29,6 +29,9 @@ struct gpustage {
     pthread_mutex_t device_lock;
     struct device *device; /* opened on first use, so that a client may do without CUDA */
     struct stream *stream; /* of gpustage_memcpy() */
+
+    pthread_mutex_t transfer_lock; /* of making what follows, on first use */
+    struct queue *_Atomic queue;
 };
 
 /* Every public call starts with this. It fails in a forked child. */

@@ -282,7 +282,7 @@ int gpustage_buffer_close(gpustage_buffer *buffer);
 int gpustage_buffer_remove(gpustage *connection, const char *name);
 
 void gpustage_buffer_get_info(const gpustage_buffer *buffer, struct gpustage_buffer_info *info);
-/* Its host address, or for a GPU buffer its device pointer. Only the second loads CUDA. */
+/* Its host address, or for a GPU buffer its device pointer. Only that loads CUDA. */
 int gpustage_buffer_data(gpustage_buffer *buffer, void **data);
 /* Where your kernels reach it. They read a host buffer in place, across the link. */
 int gpustage_buffer_device_pointer(gpustage_buffer *buffer, void **pointer);
@@ -359,7 +359,7 @@ int gpustage_transfer_submit(gpustage *connection, const struct gpustage_transfe
  * is frozen; -ESTALE: the daemon restarted. After a failure the destination may be partly written.
  */
 int gpustage_transfer_wait(gpustage *connection, uint64_t ticket, int timeout_ms);
-/* To poll: readable when a wait that timed out is worth trying again. */
+/* To poll: from this call on, readable when a wait that timed out is worth trying again. */
 int gpustage_transfer_fd(gpustage *connection);
 
 /*

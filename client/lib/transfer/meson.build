@@ -1,0 +1,1 @@
+client_sources += files('buffer.c', 'portions.c', 'queue.c', 'staging.c', 'submit.c')

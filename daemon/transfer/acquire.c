@@ -1,0 +1,264 @@
+#include "daemon/transfer/acquire.h"
+
+#include <string.h>
+
+struct waiter {
+    TAILQ_ENTRY(waiter) link;
+    struct buffer *buffer;
+    struct request *request;
+    const struct queue *queue;
+    uint64_t number;
+    int (*handle)(struct request *);
+    struct event *timer;
+};
+
+struct creation {
+    struct buffer *buffer;
+    struct request *request;
+};
+
+/* Returns the request, which is the caller's to answer. */
+static struct request *waiter_end(struct waiter *waiter) {
+    struct request *request = waiter->request;
+
+    TAILQ_REMOVE(&waiter->buffer->waiters, waiter, link);
+    event_free(waiter->timer);
+    free(waiter);
+    return request;
+}
+
+static void on_timeout(int fd, short what, void *context) {
+    struct waiter *waiter = context;
+
+    error_set("buffer %s is still being filled", buffer_label(waiter->buffer->state));
+    request_finish(waiter_end(waiter), -ETIMEDOUT);
+}
+
+static int wait_for(struct request *request, struct buffer *buffer,
+                    int (*handle)(struct request *)) {
+    uint64_t timeout_ms = NEVER;
+    struct queue *queue;
+    uint64_t number;
+
+    TRY(field_number(request->body, "timeout_ms", OPTIONAL, &timeout_ms));
+    TRY(request_handle(request, "handle", &queue, &number));
+    AUTO_FREE struct waiter *waiter = malloc(sizeof *waiter);
+    if (!waiter)
+        return fail_memory();
+    *waiter = (struct waiter){
+        .buffer = buffer, .request = request, .queue = queue, .number = number, .handle = handle};
+    waiter->timer = evtimer_new(request->server->loop, on_timeout, waiter);
+    if (!waiter->timer)
+        return fail_memory();
+    struct timeval timeout = {(time_t)(timeout_ms / 1000), (suseconds_t)(timeout_ms % 1000 * 1000)};
+    if (timeout_ms <= INT32_MAX)
+        evtimer_add(waiter->timer, &timeout);
+    TAILQ_INSERT_TAIL(&buffer->waiters, waiter, link);
+    waiter = NULL;
+    return REQUEST_DEFERRED;
+}
+
+/* The buffer is no longer pending under its name, so none of them comes back to wait on it. */
+static void retry_waiters(struct buffer *buffer, int (*handle)(struct request *)) {
+    for (struct waiter *waiter = TAILQ_FIRST(&buffer->waiters), *next; waiter; waiter = next) {
+        next = TAILQ_NEXT(waiter, link);
+        if (waiter->handle != handle)
+            continue;
+        struct request *request = waiter_end(waiter);
+        int r = handle(request);
+        if (r != REQUEST_DEFERRED)
+            request_finish(request, r);
+    }
+}
+
+/* Those who can take over go first, so that the others go on to wait for them. */
+void waiters_retry(struct buffer *buffer) {
+    retry_waiters(buffer, handle_buffer_create);
+    retry_waiters(buffer, handle_buffer_open);
+}
+
+/* Fails a buffer's waiters with the present error: all, or those of a queue or of one handle. */
+static void fail_waiters(struct buffer *buffer, const struct queue *queue, uint64_t number,
+                         int code) {
+    for (struct waiter *waiter = TAILQ_FIRST(&buffer->waiters), *next; waiter; waiter = next) {
+        next = TAILQ_NEXT(waiter, link);
+        if ((!queue || waiter->queue == queue) && (!number || waiter->number == number))
+            request_finish(waiter_end(waiter), code);
+    }
+}
+
+void waiters_forget(const struct queue *queue, uint64_t number) {
+    struct buffer *buffer;
+
+    LIST_FOREACH(buffer, &queue->transfers->buffers, link)
+        if (!TAILQ_EMPTY(&buffer->waiters))
+            fail_waiters(buffer, queue, number, fail(-ECANCELED, "the client gave up waiting"));
+}
+
+void waiters_dismiss(struct transfers *transfers) {
+    struct buffer *buffer;
+
+    LIST_FOREACH(buffer, &transfers->buffers, link)
+        fail_waiters(buffer, NULL, 0, fail(-ESHUTDOWN, "gpustaged is stopping"));
+}
+
+void buffer_publish(struct buffer *buffer) {
+    buffer->state->filler = 0;
+    waiters_retry(buffer);
+}
+
+void buffer_remove(struct buffer *buffer) {
+    buffer_unlist(buffer);
+    fail_waiters(buffer, NULL, 0, fail(-EIDRM, "buffer %s was removed", buffer->state->name));
+}
+
+static int answer_with_handle(struct request *request, const struct queue *queue, int slot) {
+    const struct buffer *buffer = queue->buffers[slot];
+
+    if (buffer->allocating)
+        return fail(-EBUSY, "the handle's buffer is still being allocated");
+    AUTO_CLOSE int state = memory_read_only_fd(buffer->state_memory);
+    TRY(state);
+    TRY(fields_add(request->reply,
+                   json_pack("{s:i, s:b}", "slot", slot + 1, "fill", buffer->state->filler != 0)));
+    return request_send_descriptors(
+        request, &(struct descriptors){BUFFER_FD_COUNT, {state, buffer->memory->fd}});
+}
+
+/* Answers if the client has the request's handle. Returns 1 if it has not. */
+static int answer_if_held(struct request *request) {
+    struct queue *queue;
+    uint64_t number;
+
+    TRY(request_handle(request, "handle", &queue, &number));
+    int slot = handle_find(queue, number);
+    return slot < 0 ? 1 : answer_with_handle(request, queue, slot);
+}
+
+static int add_handle(struct request *request, struct buffer *buffer) {
+    struct queue *queue;
+    uint64_t number;
+
+    TRY(request_handle(request, "handle", &queue, &number));
+    return handle_add(queue, number, buffer);
+}
+
+static int share(struct request *request, struct buffer *buffer, int (*handle)(struct request *)) {
+    if (buffer_is_pending(buffer))
+        return wait_for(request, buffer, handle);
+    TRY(add_handle(request, buffer));
+    return answer_if_held(request);
+}
+
+static bool wants_handle(const struct request *request) {
+    return json_object_get(request->body, "handle");
+}
+
+static int allocate(void *context) {
+    return buffer_allocate(((struct creation *)context)->buffer);
+}
+
+static int answer_creator(struct request *request, const struct buffer *buffer) {
+    if (buffer->state->removed)
+        return fail(-EIDRM, "buffer %s was removed", buffer->state->name);
+    if (!wants_handle(request))
+        return buffer_spec_write(request->reply, &buffer->state->spec);
+    int r = answer_if_held(request);
+    return r == 1 ? fail(-ECANCELED, "the client gave up waiting") : r;
+}
+
+static void on_allocated(void *context, int result) {
+    AUTO_FREE struct creation *creation = context;
+    AUTO(buffer_drop) struct buffer *buffer = creation->buffer;
+
+    buffer->allocating = result < 0;
+    request_finish(creation->request,
+                   result < 0 ? result : answer_creator(creation->request, buffer));
+    if (result < 0)
+        buffer_unlist(buffer);
+    else if (buffer->listed && !buffer->state->filler)
+        waiters_retry(buffer);
+}
+
+/* After a failure the library closes its handle. */
+static int start_creation(struct request *request, struct buffer *buffer, bool once) {
+    if (wants_handle(request))
+        TRY(add_handle(request, buffer));
+    if (once)
+        TRY(field_number(request->body, "client", REQUIRED, &buffer->state->filler));
+    AUTO_FREE struct creation *creation = malloc(sizeof *creation);
+    if (!creation)
+        return fail_memory();
+    *creation = (struct creation){buffer, request};
+    TRY(job_start(request->server, allocate, on_allocated, creation));
+    creation = NULL;
+    return 0;
+}
+
+static int create(struct request *request, const char *name, const struct buffer_spec *spec,
+                  bool once) {
+    struct buffer *buffer;
+
+    TRY(buffer_new(request->server->transfers, name, spec, request->peer.uid, &buffer));
+    int r = start_creation(request, buffer, once);
+    if (r == 0)
+        return REQUEST_DEFERRED;
+    buffer_unlist(buffer);
+    buffer_drop(buffer);
+    return r;
+}
+
+int handle_buffer_create(struct request *request) {
+    bool has_handle = wants_handle(request);
+    struct buffer_spec spec;
+    const char *name = NULL;
+    bool once = false;
+
+    int r = has_handle ? answer_if_held(request) : 1;
+    if (r != 1)
+        return r;
+    TRY(field_bool(request->body, "once", OPTIONAL, &once));
+    if (once && !has_handle)
+        return fail(-EINVAL, "\"once\" is for libgpustage, as the buffer dies with its client");
+    TRY(field_string(request->body, "name", has_handle && !once ? OPTIONAL : REQUIRED, &name));
+    if (name)
+        TRY(check_name("buffer", name));
+    TRY(buffer_spec_read(request->body, &spec));
+
+    struct buffer *buffer = name ? buffer_named(request->server->transfers, name) : NULL;
+    if (!buffer)
+        return create(request, name ? name : "", &spec, once);
+    if (!once)
+        return fail(-EEXIST, "there is a buffer %s already: remove it, or use another name", name);
+    if (memcmp(&spec, &buffer->state->spec, sizeof spec) != 0)
+        return fail(-EEXIST,
+                    "buffer %s has another size, memory, dtype or shape: remove it, or "
+                    "use another name",
+                    name);
+    if (!buffer_is_pending(buffer) && !word_load(&buffer->state->frozen))
+        return fail(-EEXIST, "there is a buffer %s already that is not frozen", name);
+    return share(request, buffer, handle_buffer_create);
+}
+
+int handle_buffer_open(struct request *request) {
+    struct buffer *buffer;
+
+    int r = answer_if_held(request);
+    if (r != 1)
+        return r;
+    r = buffer_from_field(request->server->transfers, request->body, "name", &buffer);
+    return buffer ? share(request, buffer, handle_buffer_open) : r;
+}
+
+/* Also takes back a create or an open, however far it has come. */
+int handle_buffer_close(struct request *request) {
+    struct queue *queue;
+    uint64_t number;
+
+    TRY(request_handle(request, "handle", &queue, &number));
+    waiters_forget(queue, number);
+    int slot = handle_find(queue, number);
+    if (slot >= 0)
+        handle_close(queue, slot);
+    return 0;
+}

@@ -1,0 +1,302 @@
+#include "daemon/transfer/plain.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "daemon/transfer/carrier.h"
+#include "daemon/transfer/task.h"
+
+#define INLINE_MAX MIB
+/* Each waiting request is a lane, and a round through all lanes must stay short. */
+#define PLAINS_PER_USER_MAX 256
+
+struct plain {
+    LIST_ENTRY(plain) link;
+    struct request *request;
+    struct transfers *transfers;
+    struct lane lane;
+    struct task task;
+    void *data; /* the inline bytes or list */
+    struct charge charge;
+};
+
+static void plain_free(struct plain *plain) {
+    if (!plain->task.ended)
+        task_end(&plain->task, 0);
+    quota_refund(&plain->charge);
+    free(plain->data);
+    free(plain);
+}
+DEFINE_AUTO(struct plain, plain_free)
+
+static enum turn plain_turn(struct lane *lane, bool cancelled) {
+    struct plain *plain = CONTAINER_OF(lane, struct plain, lane);
+
+    if (!task_step(&plain->task, plain->transfers->engine, cancelled))
+        return TURN_BUSY;
+    struct sample sample = task_sample(&plain->task);
+    statistics_count(&plain->transfers->statistics, &sample);
+    return TURN_OVER;
+}
+
+static json_t *json_hex(const unsigned char *bytes, size_t size) {
+    static const char digits[] = "0123456789abcdef";
+    AUTO_FREE char *text = malloc(2 * size + 1);
+
+    if (!text)
+        return NULL;
+    for (size_t i = 0; i < size; i++) {
+        text[2 * i] = digits[bytes[i] >> 4];
+        text[2 * i + 1] = digits[bytes[i] & 15];
+    }
+    return json_stringn_nocheck(text, 2 * size);
+}
+
+static int answer(const struct plain *plain) {
+    const struct task *task = &plain->task;
+    json_t *reply = plain->request->reply;
+
+    if (task->result < 0)
+        return fail(task->result, "%s", task->error);
+    if (task->extents[ROLE_TO].data)
+        TRY(field_set(reply, "data", json_hex(plain->data, task->transfer.count)));
+    TRY(field_set(reply, "route", json_string(route_names[task->outcome.route])));
+    return field_set_number(reply, "bytes", task->outcome.bytes);
+}
+
+static void plain_over(struct lane *lane) {
+    AUTO(plain_free) struct plain *plain = CONTAINER_OF(lane, struct plain, lane);
+
+    LIST_REMOVE(plain, link);
+    request_finish(plain->request, answer(plain));
+}
+
+void plains_cancel(struct transfers *transfers) {
+    struct plain *plain;
+
+    LIST_FOREACH(plain, &transfers->plains, link)
+        lane_cancel(&plain->lane);
+}
+
+static int read_route(const json_t *body, struct transfer *transfer) {
+    const char *name = route_names[ROUTE_AUTO];
+    uint64_t sms = SMS_AUTO;
+
+    TRY(field_string(body, "route", OPTIONAL, &name));
+    TRY(field_number(body, "sms", OPTIONAL, &sms));
+    int route = parse_choice(name, route_names);
+    if (route < 0)
+        return fail_in(route, "route");
+    transfer->route = (enum route)route;
+    transfer->sms = (uint32_t)MIN(sms, SMS_AUTO);
+    return 0;
+}
+
+static int check_room(const struct request *request) {
+    const struct plain *plain;
+    unsigned count = 0;
+
+    LIST_FOREACH(plain, &request->server->transfers->plains, link)
+        count += plain->request->peer.uid == request->peer.uid;
+    if (count >= PLAINS_PER_USER_MAX)
+        return fail(-EAGAIN, "user %u has %u transfer requests under way: wait for some to end",
+                    request->peer.uid, count);
+    return 0;
+}
+
+static int run(struct request *request, enum transfer_kind kind, int (*describe)(struct plain *)) {
+    TRY(check_room(request));
+    AUTO(plain_free) struct plain *plain = calloc(1, sizeof *plain);
+    if (!plain)
+        return fail_memory();
+    plain->request = request;
+    plain->transfers = request->server->transfers;
+    plain->lane = (struct lane){.turn = plain_turn, .over = plain_over, .bell = -1};
+    plain->task.transfer.kind = kind;
+    plain->task.submitted_at = now_ns();
+
+    int r = read_route(request->body, &plain->task.transfer);
+    if (r == 0)
+        r = describe(plain);
+    /* A refusal takes the same way, since only the carrier counts. */
+    if (r < 0)
+        task_end(&plain->task, r);
+    TRY(lane_open(plain->transfers->carrier, &plain->lane));
+    LIST_INSERT_HEAD(&plain->transfers->plains, plain, link);
+    plain = NULL;
+    return REQUEST_DEFERRED;
+}
+
+static int use_named(struct plain *plain, enum role role, const char *key, const char *offset_key) {
+    struct buffer *buffer;
+    uint64_t offset = 0;
+
+    TRY(buffer_from_field(plain->transfers, plain->request->body, key, &buffer));
+    TRY(field_number(plain->request->body, offset_key, OPTIONAL, &offset));
+    return task_use(&plain->task, role, buffer, offset, 0);
+}
+
+static int use_ends(struct plain *plain) {
+    TRY(use_named(plain, ROLE_FROM, "from", "from_offset"));
+    return use_named(plain, ROLE_TO, "to", "to_offset");
+}
+
+static int use_inline_bytes(struct plain *plain, enum role role, uint64_t size) {
+    if (size > INLINE_MAX)
+        return fail(-EMSGSIZE, "%" PRIu64 " bytes are more than the %s that may go inline", size,
+                    SIZE_TEXT(INLINE_MAX));
+    TRY(quota_charge(&plain->charge, plain->request->peer.uid, QUOTA_QUEUED, size));
+    plain->data = malloc(size + 1);
+    if (!plain->data)
+        return fail_memory();
+    plain->task.extents[role] = (struct extent){.data = plain->data, .size = size};
+    plain->task.transfer.count = size;
+    return 0;
+}
+
+static int hex_digit(char digit) {
+    return digit <= '9' ? digit - '0' : (digit | 0x20) - 'a' + 10;
+}
+
+static int describe_write(struct plain *plain) {
+    const char *text;
+
+    TRY(field_string(plain->request->body, "data", REQUIRED, &text));
+    size_t digits = strspn(text, "0123456789abcdefABCDEF");
+    if (text[digits] || digits % 2)
+        return fail(-EINVAL, "the field \"data\" must be two hex digits for each byte");
+    TRY(use_inline_bytes(plain, ROLE_FROM, digits / 2));
+    for (unsigned char *byte = plain->data; *text; text += 2)
+        *byte++ = (unsigned char)(hex_digit(text[0]) << 4 | hex_digit(text[1]));
+    return use_named(plain, ROLE_TO, "name", "offset");
+}
+
+static int describe_read(struct plain *plain) {
+    TRY(use_named(plain, ROLE_FROM, "name", "offset"));
+    uint64_t size = plain->task.extents[ROLE_FROM].size;
+    TRY(field_number(plain->request->body, "size", OPTIONAL, &size));
+    return use_inline_bytes(plain, ROLE_TO, size);
+}
+
+static int describe_copy(struct plain *plain) {
+    TRY(use_ends(plain));
+    plain->task.transfer.count = plain->task.extents[ROLE_FROM].size;
+    return field_number(plain->request->body, "size", OPTIONAL, &plain->task.transfer.count);
+}
+
+int read_inline_list(const json_t *body, const char *key, size_t width, uint64_t **values,
+                     uint64_t *count) {
+    const json_t *list = json_object_get(body, key);
+    const json_t *entry;
+    size_t i;
+
+    if (!json_is_array(list))
+        return fail(-EINVAL, "the field \"%s\" must be a list", key);
+    *count = json_array_size(list);
+    *values = calloc(*count + 1, width * sizeof **values);
+    if (!*values)
+        return fail_memory();
+    json_array_foreach(list, i, entry)
+        for (size_t j = 0; j < width; j++) {
+            const json_t *number = width == 1 ? entry : json_array_get(entry, j);
+            if (!json_is_integer(number) || (width > 1 && json_array_size(entry) != width))
+                return fail(-EINVAL, "entry %zu of \"%s\" must be %s", i, key,
+                            width == 1 ? "a whole number" : "[to, from, size]");
+            (*values)[i * width + j] = (uint64_t)json_integer_value(number);
+        }
+    return 0;
+}
+
+static int use_inline_list(struct plain *plain, const char *key, size_t width) {
+    const json_t *body = plain->request->body;
+    struct transfer *transfer = &plain->task.transfer;
+    uint64_t *values = NULL;
+
+    if (json_object_get(body, "list_offset") || json_object_get(body, "count"))
+        return fail(-EINVAL, "\"list_offset\" and \"count\" go with \"list\"");
+    int r = read_inline_list(body, key, width, &values, &transfer->count);
+    plain->data = values;
+    TRY(r);
+    uint64_t size = transfer->count * width * sizeof *values;
+    plain->task.extents[ROLE_LIST] = (struct extent){.data = values, .size = size};
+    transfer->index_size = sizeof *values;
+    return quota_charge(&plain->charge, plain->request->peer.uid, QUOTA_QUEUED, size);
+}
+
+static int read_index_size(struct plain *plain, uint64_t *size) {
+    const struct buffer_state *list = plain->task.extents[ROLE_LIST].buffer->state;
+    const char *dtype = list->spec.dtype;
+
+    *size = dtype[0] == '<' && (dtype[1] == 'i' || dtype[1] == 'u') ? (uint64_t)dtype[2] - '0' : 0;
+    TRY(field_number(plain->request->body, "index_size", OPTIONAL, size));
+    if (*size != 4 && *size != 8)
+        return fail(-EINVAL,
+                    "indices are int32 or int64: give buffer %s such a dtype, or set "
+                    "\"index_size\" to 4 or 8",
+                    list->name);
+    plain->task.transfer.index_size = (unsigned)*size;
+    return 0;
+}
+
+/* The list is inline under `key`, or in the buffer that "list" names. */
+static int use_list(struct plain *plain, const char *key, size_t width) {
+    const json_t *body = plain->request->body;
+    uint64_t entry_size = width * sizeof(uint64_t);
+
+    if (!json_object_get(body, key) == !json_object_get(body, "list"))
+        return fail(-EINVAL, "give either \"%s\" or \"list\"", key);
+    if (json_object_get(body, key))
+        return use_inline_list(plain, key, width);
+    TRY(use_named(plain, ROLE_LIST, "list", "list_offset"));
+    if (width == 1)
+        TRY(read_index_size(plain, &entry_size));
+    plain->task.transfer.count = plain->task.extents[ROLE_LIST].size / entry_size;
+    return field_number(body, "count", OPTIONAL, &plain->task.transfer.count);
+}
+
+static int describe_batch(struct plain *plain) {
+    TRY(use_ends(plain));
+    return use_list(plain, "ranges", sizeof(struct transfer_range) / sizeof(uint64_t));
+}
+
+int read_row_size(const json_t *body, const struct buffer *table, uint64_t *row_size) {
+    const struct buffer_spec *spec = &table->state->spec;
+    bool shaped = spec->dimensions && spec->shape[0];
+
+    if (shaped)
+        *row_size = spec->size / spec->shape[0];
+    return field_number(body, "row_size", shaped ? OPTIONAL : REQUIRED, row_size);
+}
+
+static int describe_rows(struct plain *plain) {
+    struct task *task = &plain->task;
+    enum role table = task->transfer.kind == TRANSFER_GATHER ? ROLE_FROM : ROLE_TO;
+
+    TRY(use_ends(plain));
+    TRY(read_row_size(plain->request->body, task->extents[table].buffer, &task->transfer.row_size));
+    return use_list(plain, "indices", 1);
+}
+
+int handle_buffer_write(struct request *request) {
+    return run(request, TRANSFER_COPY, describe_write);
+}
+
+int handle_buffer_read(struct request *request) {
+    return run(request, TRANSFER_COPY, describe_read);
+}
+
+int handle_copy(struct request *request) {
+    return run(request, TRANSFER_COPY, describe_copy);
+}
+
+int handle_batch(struct request *request) {
+    return run(request, TRANSFER_BATCH, describe_batch);
+}
+
+int handle_gather(struct request *request) {
+    return run(request, TRANSFER_GATHER, describe_rows);
+}
+
+int handle_scatter(struct request *request) {
+    return run(request, TRANSFER_SCATTER, describe_rows);
+}
