@@ -8,6 +8,7 @@
 #include <sys/socket.h>
 
 #include "client/lib/transfer/queue.h"
+#include "client/lib/transfer/stream.h"
 #include "proto/bell.h"
 #include "proto/text.h"
 
@@ -202,6 +203,7 @@ void gpustage_disconnect(gpustage *connection) {
     /* A forked child may have a copy of the socket, which closing alone would leave open. */
     shutdown(connection->socket, SHUT_RDWR);
     close_fd(&connection->socket);
+    on_stream_free(connection->on_stream);
     queue_free(connection->queue);
     stream_free(connection->device, connection->stream);
     device_close(connection->device);
