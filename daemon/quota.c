@@ -4,6 +4,8 @@
 #include <string.h>
 #include <sys/queue.h>
 
+#include "daemon/server.h"
+#include "daemon/store.h"
 #include "proto/error.h"
 #include "proto/text.h"
 
@@ -61,6 +63,10 @@ static int book(struct charge *charge, uid_t uid, enum quota quota, uint64_t amo
 }
 
 int quota_charge(struct charge *charge, uid_t uid, enum quota quota, uint64_t amount) {
+    /* What is counted takes room in the store, and users must not shut out the operator. */
+    if (!quota_is_size(quota) && !is_administrator(&(struct ucred){.uid = uid}) &&
+        store_nearly_full())
+        return fail(-ENOSPC, "systemd's descriptor store is full: close some clients or buffers");
     return book(charge, uid, quota, amount, true);
 }
 

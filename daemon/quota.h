@@ -32,7 +32,7 @@ struct charge {
 
 void quota_set_limits(const uint64_t limits[QUOTA_COUNT]);
 
-/* Fails with -EDQUOT if the user would pass the limit. */
+/* Fails with -EDQUOT if the user would pass the limit, or -ENOSPC if the store is full. */
 int quota_charge(struct charge *, uid_t, enum quota, uint64_t amount);
 /* Charges whatever the limit, for what is adopted after a restart. */
 int quota_charge_anyway(struct charge *, uid_t, enum quota, uint64_t amount);

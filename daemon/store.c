@@ -14,6 +14,7 @@
  * the service could not be started again.
  */
 #define NAMES_SIZE_MAX (120 * KIB)
+#define NAMES_SIZE_RESERVED (8 * KIB)
 
 struct entry {
     LIST_ENTRY(entry) link;
@@ -90,6 +91,11 @@ void store_close(void) {
 
 bool store_available(void) {
     return available;
+}
+
+bool store_nearly_full(void) {
+    LOCKED(&lock);
+    return names_size > NAMES_SIZE_MAX - NAMES_SIZE_RESERVED;
 }
 
 int store_keep(int fd, const char *format, ...) {

@@ -15,6 +15,8 @@
 int store_open(void);
 void store_close(void);
 bool store_available(void);
+/* Whether the room that is left should be kept for feeds and administrators. */
+bool store_nearly_full(void);
 
 /* The caller keeps its own `fd`. A name has no colon. */
 int store_keep(int fd, const char *format, ...) PRINTF_LIKE(2);

@@ -5,6 +5,7 @@
  *
  *     actor produce|produce-lossy|read FEED SEED LEDGER
  *     actor crowd FEED COUNT
+ *     actor visit FEED SEED       opens and closes a producer and a reader, and ends
  */
 #include <fcntl.h>
 #include <inttypes.h>
@@ -261,9 +262,27 @@ static int crowd(const char *feed, size_t count) {
     return 0;
 }
 
+static int visit(const char *feed) {
+    gpustage_producer *producer;
+    gpustage_reader *reader;
+
+    TRY(gpustage_connect(NULL, &connection));
+    /* From here on a restart of the daemon is no reason to fail. */
+    if (gpustage_producer_open(connection, feed, 0, &producer) < 0 ||
+        gpustage_reader_open(connection, feed, NULL, 0, &reader) < 0 ||
+        gpustage_reader_close(reader) < 0 || gpustage_producer_close(producer) < 0) {
+        fprintf(stderr, "%s\n", error_message());
+        abort();
+    }
+    gpustage_disconnect(connection);
+    return 0;
+}
+
 static int act(int argc, char **argv) {
     EXPECT(argc >= 4);
     seed = strtoull(argv[3], NULL, 10);
+    if (strcmp(argv[1], "visit") == 0)
+        return visit(argv[2]);
     if (strcmp(argv[1], "crowd") == 0)
         return crowd(argv[2], MIN(seed, CROWD_MAX));
 

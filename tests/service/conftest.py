@@ -1,5 +1,6 @@
 import pytest
 from manager import ManagedDaemon
+from streams import make_faulty
 
 
 @pytest.fixture
@@ -16,3 +17,16 @@ def managed():
     yield create
     for daemon in daemons:
         daemon.close()
+
+
+@pytest.fixture
+def faulty(managed):
+    """faulty(config) gives a running daemon with fault injection, and its Plan."""
+
+    def create(config, **options):
+        daemon = managed(config, start=False, **options)
+        plan = make_faulty(daemon)
+        daemon.start()
+        return daemon, plan
+
+    return create

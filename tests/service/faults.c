@@ -15,7 +15,7 @@
 /* streams.py has the same list and layout. */
 enum point {
     POINT_NONE,
-    POINT_CALL,      /* an allocation, a mapping, a descriptor or a device call: it fails */
+    POINT_CALL,      /* an allocation, a mapping, a descriptor or a device call */
     POINT_ACCEPTED,  /* commits are accepted, and their room is not claimed */
     POINT_CLAIMED,   /* their room is claimed, and no copy has started */
     POINT_COPYING,   /* a copy is under way */
@@ -27,7 +27,7 @@ enum point {
 struct plan {
     word_t point;
     word_t countdown; /* the fault strikes when this reaches 0 */
-    word_t signal;    /* at a step of the drain; 0 hangs the mover alone */
+    word_t signal;    /* with 0, a call fails, and a mover hangs at its step */
     word_t struck;
     char thread[16]; /* a mover has its feed's name; empty for any */
 };
@@ -35,6 +35,7 @@ struct plan {
 static struct plan no_plan;
 static struct plan *plan = &no_plan;
 
+/* Sends the signal, or returns true if the plan has none. */
 static bool strikes(enum point point) {
     char thread[16];
 
@@ -45,15 +46,15 @@ static bool strikes(enum point point) {
     if (word_add(&plan->countdown, -1) != 0)
         return false;
     word_store(&plan->struck, true);
-    return true;
+    if (word_load(&plan->signal))
+        raise((int)word_load(&plan->signal));
+    return !word_load(&plan->signal);
 }
 
 static void reach(enum point point) {
-    if (!strikes(point))
-        return;
-    while (!word_load(&plan->signal))
-        pause();
-    raise((int)word_load(&plan->signal));
+    if (strikes(point))
+        for (;;)
+            pause();
 }
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
@@ -94,6 +95,19 @@ FALLIBLE(struct event *, event_new, NULL,
 FALLIBLE(int, sd_pid_notify_with_fds, -ENOMEM,
          (pid_t pid, int unset, const char *text, const int *fds, unsigned count),
          (pid, unset, text, fds, count))
+
+/* The daemon can die before any message to systemd, such as one that drops a descriptor. */
+WRAP(int, sd_notifyf, (int unset, const char *format, ...)) {
+    char text[512];
+    va_list arguments;
+
+    if (word_load(&plan->signal))
+        strikes(POINT_CALL);
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    return __real_sd_notifyf(unset, "%s", text);
+}
 
 static struct device_ops real_ops;
 

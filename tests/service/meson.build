@@ -4,7 +4,8 @@ executable('scribble', 'scribble.c', dependencies: test_support)
 wrapped = []
 foreach name : ['malloc', 'calloc', 'realloc', 'strdup', 'mmap64', 'memfd_create', 'eventfd',
                 'socketpair', 'pthread_create', 'json_object', 'json_array', 'json_dumps',
-                'event_new', 'sd_pid_notify_with_fds', 'device_open', 'intake_accept', 'drain_step']
+                'event_new', 'sd_pid_notify_with_fds', 'sd_notifyf', 'device_open',
+                'intake_accept', 'drain_step']
   wrapped += '-Wl,--wrap=' + name
 endforeach
 executable('gpustaged_faulty', 'faults.c', objects: gpustaged.extract_all_objects(recursive: false),

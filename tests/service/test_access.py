@@ -1,7 +1,10 @@
 """Who may connect and do what, each quota, and clients that leave nothing behind."""
 
+import contextlib
+import itertools
 import json
 import os
+import resource
 import shutil
 import socket
 import struct
@@ -81,6 +84,32 @@ def test_one_user_at_the_limit_does_not_shut_out_another(managed):
     daemon = managed("user-connections = 2\n" + feeds("dma"), gpu="host")
     assert spawn_crowd(daemon, "dma").stdout.readline() == "ready\n"
     assert as_user(daemon, MEMBER, "gpustagectl", "status").returncode == 0
+
+
+@needs_root
+@pytest.mark.once
+def test_users_cannot_fill_the_store_against_the_operator(managed):
+    daemon = managed("user-connections = 100000\n", gpu="host")
+    if resource.getrlimit(resource.RLIMIT_NOFILE)[1] < 16384:
+        pytest.skip("needs 16384 descriptors")
+    daemon.base.chmod(0o755)
+
+    def greeting(sockets):
+        client = sockets.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))
+        os.seteuid(MEMBER)
+        try:
+            client.connect(str(daemon.directory / "descriptors"))
+        finally:
+            os.seteuid(0)
+        return client.recv(1024)
+
+    with contextlib.ExitStack() as sockets:
+        count = next(n for n in itertools.count() if b"store is full" in greeting(sockets))
+        assert count > 5000
+        daemon.ctl("feed", "add", "new", "ring-size=1M")
+        # All those names still fit in the next daemon's environment.
+        daemon.restart()
+        assert len(daemon.status()["clients"]) == count
 
 
 def test_the_quota_of_queued_bytes(managed):

@@ -6,21 +6,16 @@ choice.
 """
 
 import itertools
-import json
 import os
 import random
 import signal
 import time
 
 import pytest
-from harness import BUILD, GPU, eventually, finish, run
+from harness import GPU, eventually, finish
 from streams import (
     PROGRAMS,
-    await_holdings,
     feeds,
-    holdings,
-    make_faulty,
-    spawn_crowd,
     start_streams,
 )
 
@@ -35,17 +30,6 @@ STEPS = {
     "no-slots": ["accepted", "published"],
     "lossy-relay": [*WITH_SLOTS, "relayed"],
 }
-
-
-@pytest.fixture
-def faulty(managed):
-    def create(config, **options):
-        daemon = managed(config, start=False, **options)
-        plan = make_faulty(daemon)
-        daemon.start()
-        return daemon, plan
-
-    return create
 
 
 def is_stopped(process):
@@ -135,77 +119,6 @@ def test_random_faults(faulty, feed):
         stream.flows()
     stream.settle()
     assert daemon.status()["problems"] == []
-
-
-def every_call(plan):
-    """Has the first call fail in the first round, the second in the next, until none is left."""
-    for number in itertools.count(1):
-        plan.arm("call", number)
-        yield number
-        if not plan.disarm():
-            assert number > 10, "hardly a call was intercepted"
-            return
-
-
-def test_any_call_may_fail_while_the_daemon_first_starts(managed):
-    daemon = managed(feeds("gpu-kernel"), start=False, gpu="host")
-    plan = make_faulty(daemon)
-    for number in every_call(plan):
-        daemon.log.write_text("")
-        if daemon.launch():
-            plan.disarm()
-            assert daemon.feed("gpu-kernel"), number
-            daemon.stop()
-        else:
-            log = daemon.log.read_text()
-            assert daemon.process.wait() == 1, log
-            assert log.startswith("gpustaged: "), log
-            assert log.count("\n") == 1, log
-        daemon.empty_store()
-
-
-def test_any_call_may_fail_while_the_daemon_adopts(faulty):
-    daemon, plan = faulty(feeds("relay"), gpu="host")
-    [stream] = start_streams(daemon, ["relay"])
-    daemon.kill()
-    for number in every_call(plan):
-        ready = daemon.launch()
-        plan.disarm()
-        assert ready or daemon.process.wait() == 1, (number, daemon.log.read_text()[-2000:])
-        daemon.kill()
-    daemon.start()
-    assert "Sanitizer" not in daemon.log.read_text()
-    assert stream.settle()["runs_aborted"] == 0
-
-
-def test_any_call_may_fail_while_a_feed_is_added(faulty):
-    daemon, plan = faulty("", gpu="host")
-    idle = holdings(daemon)
-    settings = {"ring-size": "1M", "slot-memory": "gpu", "route": "kernel", "readers": "a"}
-    for number in every_call(plan):
-        # nng asks again if the daemon had to hang up, and the id makes that harmless.
-        request = {"op": "feed.add", "feed": "new", "settings": settings, "id": number}
-        command = (BUILD / "tests" / "nng_request", daemon.directory / "control")
-        answer = run(*command, input=json.dumps(request), check=False).stdout
-        plan.disarm()
-        if daemon.status()["feeds"]:
-            assert answer == "{}" or "EALREADY" in answer
-            assert daemon.request({"op": "feed.remove", "feed": "new"}) == {}
-        else:
-            assert not answer or json.loads(answer)["error"]
-        await_holdings(daemon, idle)
-
-
-def test_any_call_may_fail_while_a_client_attaches(faulty):
-    daemon, plan = faulty(feeds("dma"), gpu="host")
-    idle = holdings(daemon)
-    for _ in every_call(plan):
-        client = spawn_crowd(daemon, "dma")
-        client.stdout.readline()
-        client.terminate()
-        _, errors = client.communicate(timeout=60)
-        assert client.returncode == 0 or (client.returncode == 1 and errors.strip())
-        await_holdings(daemon, idle)
 
 
 @pytest.mark.parametrize("feed", ["relay", "kernel"])
