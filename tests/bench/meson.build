@@ -7,3 +7,5 @@ foreach folder : ['feeds', 'transfers', 'udp', 'python']
     subdir(folder)
   endif
 endforeach
+
+executable('test_measure', 'test_measure.c', dependencies: [ctl, test_support])

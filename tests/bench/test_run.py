@@ -1,16 +1,17 @@
-"""tests/bench/run: the form of its output and its byte check, never a speed."""
+"""tests/bench/run and the measuring processes: output, byte check and clean-up, never a speed."""
 
 import contextlib
 import json
 import mmap
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from harness import BUILD, PATIENCE, ROOT, run
+from harness import BUILD, PATIENCE, ROOT, eventually, run
 
 RUN = ROOT / "tests" / "bench" / "run"
 BRIEFLY = ["--gpu", "host", "--seconds", "0.02"]
@@ -47,11 +48,13 @@ def test_quick_leaves_out_baselines_and_the_checked_pass():
     assert all(line.startswith("D1 ") and "checked" not in line for line in lines[1:])
 
 
-def children(pid):
+def private_daemon(parent):
+    """The folder in /proc of the gpustaged that a benchmark has started, or None."""
     for status in Path("/proc").glob("[0-9]*/status"):
         with contextlib.suppress(OSError):
-            if f"PPid:\t{pid}\n" in status.read_text():
-                yield status.parent
+            if {"Name:\tgpustaged", f"PPid:\t{parent}"} <= set(status.read_text().splitlines()):
+                return status.parent
+    return None
 
 
 def spoil_rings(daemon):
@@ -71,11 +74,7 @@ def test_a_wrong_byte_fails_the_run():
 
     with subprocess.Popen(command, env=ENVIRONMENT, **pipes) as child:
         child.stdout.readline()
-        daemon = next(
-            process
-            for process in children(child.pid)
-            if (process / "exe").resolve().name == "gpustaged"
-        )
+        daemon = private_daemon(child.pid)
         while child.poll() is None:
             with contextlib.suppress(OSError, ValueError):
                 spoil_rings(daemon)
@@ -112,3 +111,29 @@ def test_a_folder_plugs_in_its_targets(tmp_path):
     assert judged[0]["case"] == "--gpu host --seconds 0.02 --quick X2"
     assert result.returncode == 1
     assert "no target X3" in bench("X3", program=frame / "run", check=False).stderr
+
+
+def test_an_interrupt_leaves_nothing_behind(tmp_path):
+    command = [
+        BUILD / "gpustagectl",
+        "bench",
+        "drain",
+        "--gpu",
+        "host",
+        "--seconds",
+        "60",
+        "--svg",
+        tmp_path / "svg",
+    ]
+
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as child:
+        daemon = eventually(lambda: private_daemon(child.pid))
+        directory = Path(eventually((daemon / "cmdline").read_text).split("\0")[-2])
+        eventually((directory / "control").exists)
+        child.send_signal(signal.SIGINT)
+        # Every process that it started has these pipes, so they close when the last has ended.
+        _, errors = child.communicate(timeout=PATIENCE)
+
+    assert b"interrupted" in errors
+    assert not directory.exists()
+    assert not list(tmp_path.iterdir())

@@ -1,5 +1,6 @@
-#include "client/ctl/command.h"
+#include "client/ctl/measure/bench.h"
 
 const struct command *const measure_commands[] = {
+    &bench_command,
     NULL,
 };

@@ -11,7 +11,7 @@
 
 struct trial {
     struct copy_plan plan;
-    unsigned count;
+    unsigned first, count;
     word_t arrivals, finished;
     struct copy_result results[CREW_MAX];
 };
@@ -115,17 +115,19 @@ static int time_copies(const struct lanes *lanes, const struct copy_plan *plan,
 
 static int copy_job(struct worker *worker, void *shared) {
     struct trial *trial = shared;
-    const struct copy_plan *plan = &trial->plan;
+    struct copy_plan plan = trial->plan;
     AUTO(lanes_clear) struct lanes lanes = {0};
 
+    if (plan.rival_size && worker->number != trial->first)
+        plan.size = plan.rival_size;
     TRY(worker_open(worker));
-    if (plan->direction != DIRECTION_DOWN)
-        TRY(add_lane(&lanes, worker, plan, true));
-    if (plan->direction != DIRECTION_UP)
-        TRY(add_lane(&lanes, worker, plan, false));
+    if (plan.both_ways || plan.direction == DIRECTION_UP)
+        TRY(add_lane(&lanes, worker, &plan, true));
+    if (plan.both_ways || plan.direction == DIRECTION_DOWN)
+        TRY(add_lane(&lanes, worker, &plan, false));
 
     worker_meet(&trial->arrivals, trial->count);
-    TRY(time_copies(&lanes, plan, &trial->results[worker->number]));
+    TRY(time_copies(&lanes, &plan, &trial->results[worker->number]));
     /* The slowest must not have the bus to itself at the end. */
     for (word_add(&trial->finished, 1); word_load(&trial->finished) < trial->count;)
         TRY(copy_once(&lanes));
@@ -140,6 +142,7 @@ int copies_measure(struct crew *crew, unsigned first, unsigned count, const stru
     struct trial *trial = crew_share(crew, sizeof *trial);
 
     trial->plan = *plan;
+    trial->first = first;
     trial->count = count;
     for (unsigned i = 0; i < count; i++)
         TRY(crew_begin(crew, first + i, copy_job));

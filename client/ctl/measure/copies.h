@@ -3,22 +3,19 @@
 
 #include "client/ctl/measure/crew.h"
 #include "client/ctl/measure/histogram.h"
+#include "cuda/transfer/transfer.h"
 
 /* A copy of this size measures the link. */
 #define LINK_COPY_SIZE (256 * MIB)
 
-enum direction {
-    DIRECTION_UP, /* to the GPU */
-    DIRECTION_DOWN,
-    DIRECTION_BOTH, /* at once, on two streams */
-};
-
 struct copy_plan {
     uint64_t size;
-    enum direction direction;
+    enum direction direction; /* up or down */
+    bool both_ways;           /* at once, on two streams */
     bool pageable;
-    uint64_t duration; /* ns, after a warm-up */
-    uint64_t silence;  /* ns of sleep before each timed copy */
+    uint64_t duration;   /* ns, after a warm-up */
+    uint64_t silence;    /* ns of sleep before each timed copy */
+    uint64_t rival_size; /* if set, the workers after the first copy this much instead */
 };
 
 struct copy_result {

@@ -22,24 +22,24 @@ struct member {
 };
 
 struct crew {
-    const char *const *gpus;
-    size_t gpu_count;
+    const char *gpus[CREW_MAX];
     const char *runtime_dir;
     void *shared;
     struct member members[CREW_MAX];
 };
 
-struct outcome {
+struct job_end {
     int code;
     char text[ERROR_MAX];
 };
 
-int crew_create(const char *const *gpus, size_t gpu_count, const char *runtime_dir,
-                struct crew **out) {
+int crew_create(const char *gpu, const char *runtime_dir, struct crew **out) {
     AUTO_FREE struct crew *crew = calloc(1, sizeof *crew);
     if (!crew)
         return fail_memory();
-    *crew = (struct crew){.gpus = gpus, .gpu_count = gpu_count, .runtime_dir = runtime_dir};
+    crew->runtime_dir = runtime_dir;
+    for (size_t i = 0; i < CREW_MAX; i++)
+        crew->gpus[i] = gpu;
     crew->shared =
         mmap(NULL, CREW_SHARED_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (crew->shared == MAP_FAILED)
@@ -65,6 +65,10 @@ void crew_free(struct crew *crew) {
     free(crew);
 }
 
+void crew_place(struct crew *crew, unsigned worker, const char *gpu) {
+    crew->gpus[worker] = gpu;
+}
+
 void *crew_share(struct crew *crew, size_t size) {
     return memset(crew->shared, 0, size);
 }
@@ -87,9 +91,9 @@ static void serve(struct worker *worker, int socket, void *shared) {
     /* An interrupt from the terminal is for the parent, which then ends its workers. */
     signal(SIGINT, SIG_IGN);
     while (recv(socket, &job, sizeof job, MSG_WAITALL) == sizeof job) {
-        struct outcome outcome = {.code = job(worker, shared)};
-        snprintf(outcome.text, sizeof outcome.text, "%s", error_message());
-        send(socket, &outcome, sizeof outcome, MSG_NOSIGNAL);
+        struct job_end end = {.code = job(worker, shared)};
+        snprintf(end.text, sizeof end.text, "%s", error_message());
+        send(socket, &end, sizeof end, MSG_NOSIGNAL);
     }
     gpustage_disconnect(worker->connection);
     load_free(worker->load);
@@ -109,8 +113,8 @@ static int hire(struct crew *crew, unsigned number) {
     int pid = fork_tied(SIGKILL);
     TRY(pid);
     if (pid == 0) {
-        serve(&(struct worker){number, crew->gpus[number % crew->gpu_count], crew->runtime_dir},
-              theirs, crew->shared);
+        serve(&(struct worker){number, crew->gpus[number], crew->runtime_dir}, theirs,
+              crew->shared);
         exit(EXIT_SUCCESS);
     }
     crew->members[number] = (struct member){.pid = pid, .socket = take_fd(&ours)};
@@ -131,12 +135,12 @@ int crew_begin(struct crew *crew, unsigned worker, crew_job *job) {
 }
 
 static int collect(struct member *member) {
-    struct outcome outcome;
+    struct job_end end;
 
-    if (recv(member->socket, &outcome, sizeof outcome, MSG_WAITALL) != sizeof outcome)
+    if (recv(member->socket, &end, sizeof end, MSG_WAITALL) != sizeof end)
         return fail(-EPIPE, "the measuring process %d has died", member->pid);
-    member->at_work = outcome.code < 0;
-    return outcome.code < 0 ? fail(outcome.code, "%s", outcome.text) : 0;
+    member->at_work = end.code < 0;
+    return end.code < 0 ? fail(end.code, "%s", end.text) : 0;
 }
 
 int crew_poll(struct crew *crew) {

@@ -28,11 +28,14 @@ typedef int crew_job(struct worker *, void *shared);
 
 struct crew;
 
-/* Worker n uses gpus[n % gpu_count]. The strings must last. `runtime_dir` may be NULL. */
-int crew_create(const char *const *gpus, size_t gpu_count, const char *runtime_dir, struct crew **);
+/* The strings must last. `runtime_dir` may be NULL. */
+int crew_create(const char *gpu, const char *runtime_dir, struct crew **);
 /* Kills the workers that are still at a job. */
 void crew_free(struct crew *);
 DEFINE_AUTO(struct crew, crew_free)
+
+/* Gives a worker that has had no job yet another GPU than the crew's. */
+void crew_place(struct crew *, unsigned worker, const char *gpu);
 
 /* Zeroes and gives the memory that the next jobs get, at most CREW_SHARED_SIZE of it. */
 void *crew_share(struct crew *, size_t size);

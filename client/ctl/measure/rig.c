@@ -49,7 +49,7 @@ int rig_open(const char *program, const char *gpu, bool show_log, struct rig **o
     if (!show_log && (rig->log = memfd_create("daemon-log", MFD_CLOEXEC)) < 0)
         return fail_errno("cannot create the daemon's log");
     TRY(scratch_create(&rig->directory));
-    TRY(crew_create(&rig->gpu, 1, rig->directory, &rig->crew));
+    TRY(crew_create(gpu, rig->directory, &rig->crew));
     int pid = fork_tied(SIGKILL);
     TRY(pid);
     if (pid == 0)
