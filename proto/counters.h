@@ -18,7 +18,10 @@
     X(PACKETS_DROPPED_KERNEL, packets_dropped_kernel, "Datagrams that the kernel dropped")         \
     X(PACKETS_REFUSED, packets_refused, "Datagrams that came while the feed could take none")      \
     X(SEQUENCE_JUMPS, sequence_jumps, "Runs started because the packets' numbers jumped")          \
-    X(SOURCE_ERRORS, source_errors, "Errors after which the source had to start again")
+    X(SOURCE_ERRORS, source_errors, "Errors after which the source had to start again")            \
+    X(PAGES_MISSING, pages_missing, "Pages that never arrived, published as flagged zeros")        \
+    X(PAGES_DAMAGED, pages_damaged, "Pages flagged because a device may have lapped their slot")   \
+    X(WRITES_STRAY, writes_stray, "RDMA writes that named no slot or were longer than a page")
 
 enum source_counter {
 #define X(identifier, name, meaning) COUNTER_##identifier,

@@ -5,6 +5,8 @@ static const struct source_type push_source = {.name = "push"};
 
 static const struct source_type *const types[] = {
     &push_source,
+    &udp_source,
+    &device_source,
 };
 
 int source_type_of(const struct settings *settings, const struct source_type **type) {

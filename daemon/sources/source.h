@@ -26,6 +26,8 @@ struct source_type {
     int (*describe)(void *source, json_t *status);
 };
 
+extern const struct source_type udp_source, device_source;
+
 static inline bool source_can_wait(const struct feed_config *config) {
     return !config->source->can_wait || config->source->can_wait(config);
 }

@@ -1,1 +1,3 @@
 ctl_sources += files('commands.c')
+ctl_sources += files('capture.c', 'capture_reader.c', 'capture_sink.c', 'fragments.c', 'frame.c')
+ctl_dependencies += dependency('libpcap')

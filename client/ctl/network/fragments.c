@@ -1,0 +1,124 @@
+#include "client/ctl/network/fragments.h"
+
+#include <string.h>
+
+#include "proto/error.h"
+
+#define PARTIALS_MAX 256
+#define PACKET_MAX 65536
+#define BLOCK_SIZE 8
+/* In fragments. An IPv4 id soon comes again, and must not complete a packet that lost a part. */
+#define AGE_MAX 4096
+
+struct partial {
+    struct fragment_key key;
+    uint64_t born;
+    size_t size;     /* 0 until the last fragment has come */
+    size_t captured; /* the first byte that the capture cut off */
+    size_t blocks, blocks_end;
+    uint8_t *bytes;
+    uint64_t have[PACKET_MAX / BLOCK_SIZE / 64];
+};
+
+struct fragments {
+    uint64_t clock, given_up;
+    size_t count;
+    struct partial *order[PARTIALS_MAX]; /* those in use first, from the oldest on */
+    struct partial partials[PARTIALS_MAX];
+    uint8_t bytes[PARTIALS_MAX][PACKET_MAX];
+};
+
+int fragments_create(struct fragments **out) {
+    struct fragments *fragments = *out = calloc(1, sizeof *fragments);
+    if (!fragments)
+        return fail_memory();
+    for (size_t i = 0; i < PARTIALS_MAX; i++) {
+        fragments->order[i] = &fragments->partials[i];
+        fragments->partials[i].bytes = fragments->bytes[i];
+    }
+    return 0;
+}
+
+void fragments_free(struct fragments *fragments) {
+    free(fragments);
+}
+
+static void retire(struct fragments *fragments, size_t index) {
+    struct partial *partial = fragments->order[index];
+
+    for (fragments->count--; index < fragments->count; index++)
+        fragments->order[index] = fragments->order[index + 1];
+    fragments->order[index] = partial;
+}
+
+static void give_up(struct fragments *fragments, size_t index) {
+    fragments->given_up++;
+    retire(fragments, index);
+}
+
+static bool has_block(const struct partial *partial, size_t block) {
+    return partial->have[block / 64] >> block % 64 & 1;
+}
+
+/* Other bytes in the same place mean that the id has been used again. */
+static bool contradicts(const struct partial *partial, const struct piece *piece) {
+    size_t size = MIN(MIN(piece->captured, BLOCK_SIZE), excess(partial->captured, piece->offset));
+
+    return has_block(partial, piece->offset / BLOCK_SIZE) &&
+           memcmp(partial->bytes + piece->offset, piece->bytes, size) != 0;
+}
+
+static size_t find_or_begin(struct fragments *fragments, const struct piece *piece) {
+    while (fragments->count && fragments->clock - fragments->order[0]->born > AGE_MAX)
+        give_up(fragments, 0);
+    for (size_t i = fragments->count; i-- > 0;) {
+        if (memcmp(&fragments->order[i]->key, &piece->key, sizeof piece->key) != 0)
+            continue;
+        if (!contradicts(fragments->order[i], piece))
+            return i;
+        give_up(fragments, i);
+    }
+    if (fragments->count == PARTIALS_MAX)
+        give_up(fragments, 0);
+
+    struct partial *partial = fragments->order[fragments->count];
+    *partial = (struct partial){.key = piece->key,
+                                .born = fragments->clock,
+                                .captured = PACKET_MAX,
+                                .bytes = partial->bytes};
+    return fragments->count++;
+}
+
+bool fragments_add(struct fragments *fragments, struct piece *piece) {
+    size_t end = piece->offset + piece->size;
+
+    if (end > PACKET_MAX || !piece->size || (piece->more && piece->size % BLOCK_SIZE))
+        return false;
+    fragments->clock++;
+    size_t index = find_or_begin(fragments, piece);
+    struct partial *partial = fragments->order[index];
+
+    memcpy(partial->bytes + piece->offset, piece->bytes, piece->captured);
+    if (piece->captured < piece->size)
+        partial->captured = MIN(partial->captured, piece->offset + piece->captured);
+    for (size_t block = piece->offset / BLOCK_SIZE; block * BLOCK_SIZE < end; block++) {
+        partial->blocks += !has_block(partial, block);
+        partial->have[block / 64] |= UINT64_C(1) << block % 64;
+    }
+    partial->blocks_end = MAX(partial->blocks_end, divide_up(end, BLOCK_SIZE));
+    if (!piece->more)
+        partial->size = end;
+    if (!partial->size || partial->blocks != partial->blocks_end)
+        return false;
+
+    *piece = (struct piece){.key = partial->key,
+                            .bytes = partial->bytes,
+                            .size = partial->size,
+                            .captured = MIN(partial->captured, partial->size)};
+    retire(fragments, index);
+    return true;
+}
+
+uint64_t fragments_unfinished(const struct fragments *fragments) {
+    return fragments->given_up + fragments->count;
+}

@@ -1,0 +1,16 @@
+/* Putting fragmented IP packets together again, in any order and in fixed memory. */
+#pragma once
+
+#include "client/ctl/network/frame.h"
+
+struct fragments;
+
+int fragments_create(struct fragments **);
+void fragments_free(struct fragments *);
+DEFINE_AUTO(struct fragments, fragments_free)
+
+/* Returns true if this fragment was the last missing, and makes it the whole until the next call.
+ */
+bool fragments_add(struct fragments *, struct piece *);
+/* How many packets were given up, or are still not whole. */
+uint64_t fragments_unfinished(const struct fragments *);

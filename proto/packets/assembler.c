@@ -1,0 +1,475 @@
+/*
+ * A packet that fits the stream goes straight to its page. Any other becomes a suspect, and moves
+ * nothing by itself. The stream follows suspects only once they agree with each other and nothing
+ * fits any more, which is what tells a jump of the whole stream from one sender gone astray.
+ */
+#include "proto/packets/assembler.h"
+
+#include "proto/error.h"
+#include "proto/packets/pages.h"
+#include "proto/packets/suspects.h"
+
+/* Numbers are close if they are at most a page and this many packets apart. */
+#define SPREAD 32
+/* The same, for one that carries straight on from another. */
+#define STEP_MAX 8
+/* A network repeats a packet soon, or not at all. */
+#define ECHO_MAX 256
+/* How long the packets of a starting stream are gathered, so that the lowest begins it. */
+#define GATHER_TIME (100 * MILLISECOND)
+/* Suspects that have alternated with the stream this often are a sender of their own. */
+#define ALTERNATIONS_MIN 3
+/* How far back a suspect looks for another that bears it out. */
+#define LOOK_BACK 16
+#define NUMBER_MAX ((number_t)1 << 126)
+
+struct assembler {
+    const struct packet_format *format;
+    struct outlet *outlet;
+    uint64_t spread;
+    uint64_t reach;   /* how far beyond the newest number a packet is believed */
+    uint64_t max_gap; /* in packets */
+
+    bool started;
+    uint64_t fitted_at;
+    number_t lowest_ahead; /* no suspect that is ahead has a lower number */
+    uint64_t gather_until;
+    bool unweighed; /* the tail has grown since it was last found wanting */
+    uint64_t tail_weight, heaviest_tail, alternations;
+    struct witness witness;
+
+    struct pages pages;
+    struct group group;
+    struct suspects suspects;
+    struct history history;
+};
+
+int assembler_create(const struct packet_format *format, struct outlet *outlet,
+                     struct assembler **out) {
+    const struct feed_shape *shape = &outlet->slots->sleeper.state->shape;
+    uint64_t n = format->page_packets;
+    AUTO(assembler_free) struct assembler *a = calloc(1, sizeof *a);
+    if (!a)
+        return fail_memory();
+
+    a->format = a->history.format = format;
+    a->outlet = outlet;
+    a->lowest_ahead = NUMBER_MAX;
+    a->gather_until = NEVER;
+    TRY(pages_init(&a->pages, format, outlet, &a->history));
+    if (format->sequence.count) {
+        a->spread = (uint64_t)MIN(SPREAD + n, format->sequence.period / 4);
+        a->reach = MIN(a->spread, MAX(a->pages.limit * n, STEP_MAX));
+        a->max_gap = format->max_gap == UINT64_MAX ? window_pages_max(shape) * n
+                                                   : format->max_gap / format->payload_size;
+        a->suspects.datagram_size = datagram_size(format);
+        a->suspects.bytes = malloc(SUSPECTS_MAX * datagram_size(format));
+        if (!a->suspects.bytes)
+            return fail_memory();
+    }
+    *out = TAKE(a);
+    return 0;
+}
+
+void assembler_free(struct assembler *a) {
+    if (!a)
+        return;
+    pages_clear(&a->pages);
+    free(a->suspects.bytes);
+    free(a);
+}
+
+static bool has_suspects(const struct assembler *a) {
+    return a->suspects.first < a->suspects.end;
+}
+
+static number_t newest(const struct assembler *a) {
+    return a->history.newest.number;
+}
+
+static struct reckoning reckon(const struct assembler *a, const uint8_t *bytes) {
+    return formula_number(&a->format->sequence, bytes, &a->history.newest);
+}
+
+/* Without a sequence, packets are numbered as they come. */
+static number_t next_unnumbered(const struct assembler *a) {
+    return a->pages.base + (a->pages.count ? a->pages.open->count : 0);
+}
+
+static bool fits(const struct assembler *a, number_t number) {
+    return a->started && number <= newest(a) + a->reach && pages_lack(&a->pages, number);
+}
+
+static int place(struct assembler *a, struct reckoning at, const uint8_t *payload, unsigned sender,
+                 uint64_t now) {
+    history_add(&a->history, at, payload, sender);
+    return pages_put(&a->pages, at.number, payload, sender, now);
+}
+
+static const uint8_t *payload_of(const struct assembler *a, uint64_t serial) {
+    return suspect_bytes(&a->suspects, serial) + a->format->header_size;
+}
+
+static int place_suspect(struct assembler *a, uint64_t serial) {
+    const struct suspect *suspect = suspect_at(&a->suspects, serial);
+
+    suspects_remove(&a->suspects, serial);
+    return place(a, suspect->at, payload_of(a, serial), suspect->sender, suspect->arrived_at);
+}
+
+static enum suspicion classify(const struct assembler *a, number_t number, const uint8_t *payload) {
+    static const enum suspicion kinds[] = {
+        [HISTORY_UNKNOWN] = SUSPECT_UNKNOWN,
+        [HISTORY_ABSENT] = SUSPECT_LATE,
+        [HISTORY_SAME] = SUSPECT_DUPLICATE,
+        [HISTORY_DIFFERENT] = SUSPECT_CONFLICT,
+    };
+
+    if (!a->started || number > newest(a))
+        return a->started && number < a->pages.base ? SUSPECT_RESUMED : SUSPECT_AHEAD;
+    return kinds[history_recall(&a->history, number, payload)];
+}
+
+static enum source_counter counter_of(const struct assembler *a, enum suspicion kind,
+                                      number_t number) {
+    bool just_before =
+        kind == SUSPECT_UNKNOWN && numbers_apart(a->history.first, number) <= a->spread;
+
+    if (kind == SUSPECT_LATE || kind == SUSPECT_RESUMED || just_before)
+        return COUNTER_PACKETS_LATE;
+    return kind == SUSPECT_DUPLICATE ? COUNTER_PACKETS_DUPLICATE : COUNTER_PACKETS_STRAY;
+}
+
+/* Places a suspect if the stream has come to it meanwhile, and otherwise counts it off. */
+static int dismiss(struct assembler *a, uint64_t serial) {
+    const struct suspect *suspect = suspect_at(&a->suspects, serial);
+    number_t number = suspect->at.number;
+    enum suspicion kind = suspect->kind;
+
+    if (kind == SUSPECT_AHEAD && fits(a, number))
+        return place_suspect(a, serial);
+    if (kind == SUSPECT_AHEAD)
+        kind = classify(a, number, payload_of(a, serial));
+    outlet_count(a->outlet, suspect->sender, counter_of(a, kind, number));
+    suspects_remove(&a->suspects, serial);
+    return 0;
+}
+
+/* Early packets wait until the stream has passed them, so that a stray never takes a true place. */
+static int collect_early(struct assembler *a) {
+    a->lowest_ahead = NUMBER_MAX;
+    for (uint64_t serial = a->suspects.first; serial < a->suspects.judged; serial++) {
+        const struct suspect *suspect = suspect_at(&a->suspects, serial);
+        if (suspect->gone || suspect->kind != SUSPECT_AHEAD)
+            continue;
+        if (suspect->at.number <= newest(a))
+            TRY(dismiss(a, serial));
+        else
+            a->lowest_ahead = MIN(a->lowest_ahead, suspect->at.number);
+    }
+    return 0;
+}
+
+/* A packet has fitted, so the stream is still where it was. */
+static int note_fit(struct assembler *a, uint64_t now) {
+    a->fitted_at = now;
+    a->gather_until = NEVER;
+    a->witness.weight = 0;
+    a->suspects.tail = a->suspects.judged;
+    a->heaviest_tail = has_suspects(a) ? MAX(a->heaviest_tail, a->tail_weight) : 0;
+    a->alternations = has_suspects(a) ? a->alternations + (a->tail_weight >= QUORUM / 4) : 0;
+    a->tail_weight = 0;
+    return newest(a) >= a->lowest_ahead ? collect_early(a) : 0;
+}
+
+/* Two numbers that the stream never had show a jump. It takes more of those that it had. */
+static uint8_t weight_of(const struct assembler *a, const struct suspect *suspect, bool silent) {
+    if (suspect->kind == SUSPECT_LATE)
+        return 0;
+    if (suspect->kind != SUSPECT_DUPLICATE && suspect->kind != SUSPECT_CONFLICT)
+        return QUORUM / 2;
+    if (suspect->at.number == a->history.first)
+        return QUORUM * 3 / 4;
+    return suspect->kind == SUSPECT_CONFLICT || silent ? QUORUM / 4 : 1;
+}
+
+static void keep_suspect(struct assembler *a, uint64_t serial) {
+    struct suspect *suspect = suspect_at(&a->suspects, serial);
+    number_t number = suspect->at.number;
+    bool silent = !a->started || suspect->arrived_at >= a->fitted_at + a->format->silence;
+
+    suspect->kind = classify(a, number, payload_of(a, serial));
+    suspect->weight = weight_of(a, suspect, silent);
+    suspect->everyday = suspect->kind == SUSPECT_LATE ||
+                        (suspect->kind == SUSPECT_DUPLICATE && newest(a) - number <= ECHO_MAX);
+    if (suspect->kind == SUSPECT_AHEAD)
+        a->lowest_ahead = MIN(a->lowest_ahead, number);
+    if (silent && suspect->kind != SUSPECT_RESUMED)
+        a->gather_until = MIN(a->gather_until, suspect->arrived_at + GATHER_TIME);
+    a->tail_weight += suspect->weight;
+    a->unweighed = true;
+}
+
+/* Two packets that are ahead together are believed at once, if that costs no open page. */
+static bool is_borne_out(struct assembler *a, uint64_t serial) {
+    number_t number = suspect_at(&a->suspects, serial)->at.number;
+
+    if (!a->started || number <= newest(a) || number - newest(a) > a->max_gap ||
+        !pages_reach(&a->pages, number))
+        return false;
+    for (uint64_t i = MAX(a->suspects.first, excess(serial, LOOK_BACK)); i < serial; i++) {
+        const struct suspect *other = suspect_at(&a->suspects, i);
+        if (!other->gone && other->kind == SUSPECT_AHEAD && other->at.number != number &&
+            numbers_apart(other->at.number, number) <= a->spread)
+            return pages_lack(&a->pages, number);
+    }
+    return false;
+}
+
+/* The tail is more than the longest burst of a sender that has long been astray. */
+static bool tail_stands_out(const struct assembler *a) {
+    return a->alternations < ALTERNATIONS_MIN || a->tail_weight > 2 * a->heaviest_tail;
+}
+
+/* A stream that restarted only a little way back soon seems to fit again. */
+static bool carries_on_tail(struct assembler *a, number_t number) {
+    if (a->tail_weight < QUORUM || !has_suspects(a) || !tail_stands_out(a))
+        return false;
+    const struct suspect *last = suspect_at(&a->suspects, a->suspects.judged - 1);
+    return last->kind != SUSPECT_AHEAD && last->kind != SUSPECT_RESUMED &&
+           numbers_apart(last->at.number, number) <= STEP_MAX;
+}
+
+/* The old stream's duplicates and stragglers, from before the jump, must not enter the new one. */
+static int dismiss_leftovers(struct assembler *a) {
+    uint64_t jump = UINT64_MAX;
+
+    for (size_t i = 0; i < a->group.count; i++)
+        if (a->group.serials[i] >= a->suspects.tail &&
+            !suspect_at(&a->suspects, a->group.serials[i])->everyday)
+            jump = MIN(jump, a->group.serials[i]);
+    if (jump == UINT64_MAX)
+        jump = a->suspects.tail;
+    for (uint64_t serial = a->suspects.first; serial < jump; serial++)
+        if (!suspect_at(&a->suspects, serial)->gone && suspect_at(&a->suspects, serial)->everyday)
+            TRY(dismiss(a, serial));
+    return 0;
+}
+
+static int end_stream(struct assembler *a, bool forward) {
+    TRY(dismiss_leftovers(a));
+    pages_expire(&a->pages, NEVER);
+    int r = a->outlet->start_run(a->outlet);
+    if (r < 0 && r != -EAGAIN)
+        return r;
+    if (forward || r < 0)
+        a->pages.flags |= PAGE_GAP_UNKNOWN;
+    slots_count(a->outlet->slots, COUNTER_SEQUENCE_JUMPS, 1);
+    return 0;
+}
+
+static uint64_t lowest_of_group(struct assembler *a) {
+    const uint64_t *serial = a->group.serials;
+
+    while (suspect_at(&a->suspects, *serial)->gone)
+        serial++;
+    return *serial;
+}
+
+static void begin_stream(struct assembler *a, uint64_t serial) {
+    struct suspect *first = suspect_at(&a->suspects, serial);
+    uint64_t n = a->format->page_packets;
+
+    first->at = formula_number(&a->format->sequence, suspect_bytes(&a->suspects, serial), NULL);
+    history_begin(&a->history, first->at);
+    a->pages.base = number_divide(first->at.number, n) * n;
+    a->started = true;
+}
+
+/*
+ * Moves the stream to the suspects that agree, and leaves all the others to be judged again.
+ * Returns 1, or 0 if none agree.
+ */
+static int follow_suspects(struct assembler *a, unsigned quorum) {
+    a->unweighed = false;
+    if (!suspects_agree(&a->suspects, a->spread, quorum, &a->witness, &a->group))
+        return 0;
+
+    const struct suspect *lowest = suspect_at(&a->suspects, lowest_of_group(a));
+    bool forward = lowest->kind == SUSPECT_AHEAD && pages_lack(&a->pages, lowest->at.number);
+    if (!a->started || !forward || lowest->at.number - newest(a) - 1 > MAX(a->max_gap, a->spread)) {
+        if (a->started)
+            TRY(end_stream(a, forward));
+        begin_stream(a, lowest_of_group(a));
+    }
+    uint64_t serial = lowest_of_group(a);
+    TRY(place_suspect(a, serial));
+    a->suspects.judged = a->suspects.first;
+    a->lowest_ahead = NUMBER_MAX;
+    a->tail_weight = a->heaviest_tail = a->alternations = 0;
+    TRY(note_fit(a, suspect_at(&a->suspects, serial)->arrived_at));
+    return 1;
+}
+
+static int judge_next(struct assembler *a) {
+    uint64_t serial = a->suspects.judged;
+    struct suspect *suspect = suspect_at(&a->suspects, serial);
+
+    if (suspect->gone) {
+        a->suspects.judged++;
+        return 0;
+    }
+    suspect->at = reckon(a, suspect_bytes(&a->suspects, serial));
+    bool fitting = fits(a, suspect->at.number);
+    int followed =
+        fitting && carries_on_tail(a, suspect->at.number) ? follow_suspects(a, QUORUM) : 0;
+    if (followed)
+        return MIN(followed, 0);
+
+    a->suspects.judged++;
+    if (!fitting && !is_borne_out(a, serial)) {
+        keep_suspect(a, serial);
+        return 0;
+    }
+    TRY(place_suspect(a, serial));
+    return note_fit(a, suspect->arrived_at);
+}
+
+static int judge_all(struct assembler *a) {
+    while (a->suspects.judged < a->suspects.end)
+        TRY(judge_next(a));
+    return 0;
+}
+
+/* Returns 1 if the stream has moved, or 0. */
+static int weigh_tail(struct assembler *a, unsigned quorum) {
+    int followed = follow_suspects(a, quorum);
+    if (followed > 0)
+        TRY(judge_all(a));
+    return followed;
+}
+
+static int make_room(struct assembler *a) {
+    struct suspects *suspects = &a->suspects;
+    uint64_t keep = SUSPECTS_MAX - 1;
+
+    if (suspects->end - suspects->first < SUSPECTS_MAX)
+        return 0;
+    if (suspects->end - suspects->tail >= SUSPECTS_MAX / 2) {
+        int followed = weigh_tail(a, QUORUM);
+        TRY(followed);
+        /* Dropping many at once spreads the cost of weighing a flood of noise. */
+        if (!followed)
+            keep = SUSPECTS_MAX / 2;
+    }
+    while (suspects->end - suspects->first > keep)
+        TRY(dismiss(a, suspects->first));
+    return 0;
+}
+
+int assembler_add(struct assembler *a, const struct datagram *datagram, uint64_t now) {
+    const struct packet_format *format = a->format;
+
+    outlet_count(a->outlet, datagram->sender, COUNTER_PACKETS_RECEIVED);
+    if (datagram->size != datagram_size(format)) {
+        outlet_count(a->outlet, datagram->sender, COUNTER_PACKETS_WRONG_SIZE);
+        return 0;
+    }
+    const uint8_t *payload =
+        datagram->aimed ? datagram->aimed : datagram->bytes + format->header_size;
+    if (!format->sequence.count)
+        return pages_put(&a->pages, next_unnumbered(a), payload, datagram->sender, now);
+
+    if (!a->started && !has_suspects(a))
+        a->history.newest = formula_number(&format->sequence, datagram->bytes, NULL);
+    struct reckoning at = reckon(a, datagram->bytes);
+    if (fits(a, at.number) && !carries_on_tail(a, at.number)) {
+        TRY(place(a, at, payload, datagram->sender, now));
+        return note_fit(a, now);
+    }
+    TRY(make_room(a));
+    suspects_add(&a->suspects, datagram->bytes, datagram->sender, now);
+    return judge_all(a);
+}
+
+static uint64_t suspects_deadline(const struct assembler *a) {
+    if (!has_suspects(a))
+        return NEVER;
+    return a->suspects.all[a->suspects.first % SUSPECTS_MAX].arrived_at + a->format->silence;
+}
+
+/* In a very slow stream each suspect is gone before the next comes, yet together they show a jump.
+ */
+static void remember(struct assembler *a, const struct suspect *suspect) {
+    number_t step = suspect->at.number - a->witness.number;
+
+    if (step <= 0 || step > a->spread)
+        a->witness.weight = 0;
+    a->witness.number = suspect->at.number;
+    a->witness.weight += suspect->weight;
+}
+
+static int settle_oldest(struct assembler *a, uint64_t now) {
+    uint64_t serial = a->suspects.first;
+    bool in_tail = serial >= a->suspects.tail;
+    bool standing = in_tail || excess(now, a->fitted_at) >= a->format->silence / 2;
+    int followed = 0;
+
+    if (a->unweighed && standing && tail_stands_out(a))
+        followed = weigh_tail(a, QUORUM);
+    /* With no stream to contradict it, even one packet makes one. */
+    if (!followed && !a->started)
+        followed = weigh_tail(a, 1);
+    if (followed)
+        return MIN(followed, 0);
+    if (in_tail)
+        remember(a, suspect_at(&a->suspects, serial));
+    return dismiss(a, serial);
+}
+
+int assembler_tick(struct assembler *a, uint64_t now) {
+    if (a->gather_until <= now) {
+        a->gather_until = NEVER;
+        if (tail_stands_out(a))
+            TRY(weigh_tail(a, QUORUM));
+    }
+    while (has_suspects(a) && suspects_deadline(a) <= now)
+        TRY(settle_oldest(a, now));
+    pages_expire(&a->pages, now);
+    return 0;
+}
+
+int assembler_finish(struct assembler *a) {
+    return assembler_tick(a, NEVER);
+}
+
+uint64_t assembler_deadline(const struct assembler *a) {
+    uint64_t suspects = suspects_deadline(a);
+    uint64_t pages = pages_deadline(&a->pages);
+    return MIN(MIN(suspects, pages), a->gather_until);
+}
+
+bool assembler_busy(const struct assembler *a) {
+    return a->pages.count || (!a->started && has_suspects(a));
+}
+
+void assembler_note_loss(struct assembler *a) {
+    if (a->format->sequence.count)
+        return;
+    pages_expire(&a->pages, NEVER);
+    a->pages.flags |= PAGE_GAP_UNKNOWN;
+}
+
+size_t assembler_aim(const struct assembler *a, char **places, size_t most) {
+    if (!a->format->sequence.count)
+        return pages_foresee(&a->pages, next_unnumbered(a), places, most);
+    /* A suspect might be placed where a payload has just been received. */
+    if (!a->started || has_suspects(a))
+        return 0;
+    return pages_foresee(&a->pages, newest(a) + 1, places, most);
+}
+
+bool assembler_expects(const struct assembler *a, const struct datagram *datagram) {
+    return datagram->size == datagram_size(a->format) &&
+           (!a->format->sequence.count || reckon(a, datagram->bytes).number == newest(a) + 1);
+}

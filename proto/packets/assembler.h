@@ -1,0 +1,50 @@
+/*
+ * The assembler makes pages of datagrams, for a udp feed and for a replay alike. One thread uses
+ * it.
+ *
+ * Every datagram is counted once as received and, at the latest after the feed's time of silence,
+ * once more: as placed, late, duplicate, stray, of the wrong size, or without a slot.
+ */
+#pragma once
+
+#include "proto/packets/format.h"
+#include "proto/packets/outlet.h"
+
+struct assembler;
+
+struct datagram {
+    const uint8_t *bytes;
+    size_t size;
+    unsigned sender; /* less than SENDERS_MAX */
+    /*
+     * NULL, or the place from assembler_aim() at which the payload was received. `bytes` then need
+     * only hold what the formula reads, and the datagram must pass assembler_expects().
+     */
+    const uint8_t *aimed;
+};
+
+/* The format and the outlet must outlive it. */
+int assembler_create(const struct packet_format *, struct outlet *, struct assembler **);
+/* Drops what is still open. */
+void assembler_free(struct assembler *);
+DEFINE_AUTO(struct assembler, assembler_free)
+
+/* These fail only with an error of the outlet. `now` may stand still, as it does in a replay. */
+int assembler_add(struct assembler *, const struct datagram *, uint64_t now);
+/* Does what is due. Call it only while no datagram waits, or a stall would pass for silence. */
+int assembler_tick(struct assembler *, uint64_t now);
+/* Settles and commits everything. */
+int assembler_finish(struct assembler *);
+
+/* When a tick is next due, or NEVER. */
+uint64_t assembler_deadline(const struct assembler *);
+/* Whether it has packets that are to be committed. */
+bool assembler_busy(const struct assembler *);
+
+/* Datagrams were lost here. Without a sequence nothing else would show it. */
+void assembler_note_loss(struct assembler *);
+
+/* Where the next payloads belong if they come in order, so that they can be received there. */
+size_t assembler_aim(const struct assembler *, char **places, size_t most);
+/* Whether this is the next in order. If not, move all aimed payloads away before the next call. */
+bool assembler_expects(const struct assembler *, const struct datagram *);

@@ -1,0 +1,186 @@
+#include "proto/packets/pages.h"
+
+#include <endian.h>
+#include <string.h>
+
+#include "proto/error.h"
+
+/* By default there is room for this many pages, or for this many packets if that is more. */
+#define OPEN_PAGES_DEFAULT 8
+#define OPEN_PACKETS_DEFAULT 512
+
+static const struct feed_shape *shape_of(const struct pages *pages) {
+    return &pages->outlet->slots->sleeper.state->shape;
+}
+
+static uint64_t choose_limit(const struct packet_format *format, uint64_t slots) {
+    if (!format->sequence.count)
+        return 1;
+    if (format->open_pages)
+        return MIN(format->open_pages, slots);
+    /* Some slots are left to the drain, so that a missing packet does not stall the stream. */
+    uint64_t wanted = divide_up(OPEN_PACKETS_DEFAULT, format->page_packets);
+    return MIN(MAX(wanted, OPEN_PAGES_DEFAULT), slots - slots / 4);
+}
+
+int pages_init(struct pages *pages, const struct packet_format *format, struct outlet *outlet,
+               struct history *history) {
+    *pages = (struct pages){.format = format, .outlet = outlet, .history = history};
+    pages->next_position = slots_committed(outlet->slots);
+    pages->limit = choose_limit(format, shape_of(pages)->slots);
+    pages->open = calloc(pages->limit, sizeof *pages->open);
+    return pages->open ? 0 : fail_memory();
+}
+
+void pages_clear(struct pages *pages) {
+    free(TAKE(pages->open));
+}
+
+static struct open_page *page_at(const struct pages *pages, uint64_t index) {
+    index += pages->oldest;
+    return &pages->open[index < pages->limit ? index : index - pages->limit];
+}
+
+static bool holds(const struct open_page *page, uint64_t place) {
+    return page->packets[place / 64] >> place % 64 & 1;
+}
+
+static char *slot_at(const struct pages *pages, uint64_t position) {
+    return pages->outlet->slot_memory + slot_payload(shape_of(pages), position);
+}
+
+bool pages_lack(const struct pages *pages, number_t number) {
+    uint64_t n = pages->format->page_packets;
+    number_t offset = number - pages->base;
+
+    if (offset < 0 || offset >= (number_t)pages->count * n)
+        return offset >= 0;
+    return !holds(page_at(pages, (uint64_t)offset / n), (uint64_t)offset % n);
+}
+
+bool pages_reach(const struct pages *pages, number_t number) {
+    return number - pages->base < (number_t)pages->limit * pages->format->page_packets;
+}
+
+static void zero_missing(const struct pages *pages, const struct open_page *page) {
+    const struct packet_format *format = pages->format;
+
+    for (uint64_t place = 0; place < format->page_packets; place++) {
+        if (holds(page, place))
+            continue;
+        memset(page->data + place * format->payload_size, 0, format->payload_size);
+        outlet_count(pages->outlet, history_blame(pages->history, pages->base + place),
+                     COUNTER_PACKETS_MISSING);
+    }
+    slots_count(pages->outlet->slots, COUNTER_PAGES_INCOMPLETE, 1);
+}
+
+/* Numbered packets have their places, so their page keeps its length. Others make a short one. */
+static void commit_page(struct pages *pages, const struct open_page *page) {
+    const struct packet_format *format = pages->format;
+    const struct slots *slots = pages->outlet->slots;
+    uint64_t packets = format->sequence.count ? format->page_packets : page->count;
+    uint64_t position = slots_committed(slots);
+    struct commit *commit =
+        slots_describe(slots, position, (uint32_t)(packets * format->payload_size));
+
+    commit->flags = pages->flags;
+    pages->flags = 0;
+    if (page->count < packets) {
+        zero_missing(pages, page);
+        commit->flags |= PAGE_INCOMPLETE;
+    }
+    if (format->sequence.count) {
+        uint64_t first = htole64((uint64_t)pages->base);
+        memcpy(commit->user, &first, sizeof first);
+    }
+    memcpy(commit->packets, page->packets, sizeof commit->packets);
+    slots_commit(slots, position + 1);
+}
+
+/* Closes the oldest page, and the complete ones that were waiting behind it. */
+static void close_oldest(struct pages *pages) {
+    uint64_t n = pages->format->page_packets;
+
+    do {
+        const struct open_page *page = page_at(pages, 0);
+        if (page->data)
+            commit_page(pages, page);
+        else
+            slots_overrun(pages->outlet->slots, 1);
+        pages->oldest = pages->oldest + 1 < pages->limit ? pages->oldest + 1 : 0;
+        pages->count--;
+        pages->base += n;
+    } while (pages->count && page_at(pages, 0)->count == n);
+}
+
+static int open_next(struct pages *pages, uint64_t now) {
+    struct outlet *outlet = pages->outlet;
+    uint64_t end = pages->next_position + 1;
+
+    if (pages->count == pages->limit)
+        close_oldest(pages);
+    int r = feed_writable(outlet->slots->sleeper.state) >= end ? 0 : outlet->wait(outlet, end);
+    if (r < 0 && r != -ETIMEDOUT)
+        return r;
+    *page_at(pages, pages->count++) = (struct open_page){
+        .data = r == 0 ? slot_at(pages, pages->next_position++) : NULL, .touched_at = now};
+    return 0;
+}
+
+int pages_put(struct pages *pages, number_t number, const uint8_t *payload, unsigned sender,
+              uint64_t now) {
+    uint64_t n = pages->format->page_packets;
+    size_t size = pages->format->payload_size;
+
+    while (number - pages->base >= (number_t)pages->count * n)
+        TRY(open_next(pages, now));
+    uint64_t offset = (uint64_t)(number - pages->base);
+    uint64_t place = offset % n;
+    struct open_page *page = page_at(pages, offset / n);
+
+    if (page->data && page->data + place * size != (const char *)payload)
+        memcpy(page->data + place * size, payload, size);
+    outlet_count(pages->outlet, sender,
+                 page->data ? COUNTER_PACKETS_PLACED : COUNTER_PACKETS_NO_SLOT);
+    page->packets[place / 64] |= UINT64_C(1) << place % 64;
+    page->touched_at = MAX(page->touched_at, now);
+    if (++page->count == n && offset < n) {
+        pages->completed_at = page->touched_at;
+        close_oldest(pages);
+    }
+    return 0;
+}
+
+size_t pages_foresee(const struct pages *pages, number_t first, char **places, size_t most) {
+    uint64_t n = pages->format->page_packets;
+    uint64_t writable = feed_writable(pages->outlet->slots->sleeper.state);
+    size_t count = 0;
+
+    if (first < pages->base)
+        return 0;
+    uint64_t offset = (uint64_t)(first - pages->base);
+    for (uint64_t index = offset / n, place = offset % n; count < most; index++, place = 0) {
+        uint64_t position = pages->next_position + index - pages->count;
+        char *data = index < pages->count  ? page_at(pages, index)->data
+                     : position < writable ? slot_at(pages, position)
+                                           : NULL;
+        if (!data)
+            break;
+        for (; place < n && count < most; place++)
+            places[count++] = data + place * pages->format->payload_size;
+    }
+    return count;
+}
+
+/* A page that was opened early is not overdue while the stream is still working its way there. */
+uint64_t pages_deadline(const struct pages *pages) {
+    if (!pages->count)
+        return NEVER;
+    return MAX(page_at(pages, 0)->touched_at, pages->completed_at) + pages->format->silence;
+}
+
+void pages_expire(struct pages *pages, uint64_t now) {
+    while (pages->count && pages_deadline(pages) <= now)
+        close_oldest(pages);
+}
