@@ -155,23 +155,30 @@ static int dismiss(struct assembler *a, uint64_t serial) {
     return 0;
 }
 
-/* Early packets wait until the stream has passed them, so that a stray never takes a true place. */
-static int collect_early(struct assembler *a) {
+/*
+ * Places the early packets before `end`. They wait until the stream passes them, so that a stray
+ * does not take a true packet's place.
+ */
+static int collect_early(struct assembler *a, number_t end) {
+    if (a->lowest_ahead >= end)
+        return 0;
     a->lowest_ahead = NUMBER_MAX;
     for (uint64_t serial = a->suspects.first; serial < a->suspects.judged; serial++) {
         const struct suspect *suspect = suspect_at(&a->suspects, serial);
         if (suspect->gone || suspect->kind != SUSPECT_AHEAD)
             continue;
-        if (suspect->at.number <= newest(a))
-            TRY(dismiss(a, serial));
-        else
+        if (suspect->at.number >= end)
             a->lowest_ahead = MIN(a->lowest_ahead, suspect->at.number);
+        else if (pages_lack(&a->pages, suspect->at.number))
+            TRY(place_suspect(a, serial));
+        else
+            TRY(dismiss(a, serial));
     }
     return 0;
 }
 
 /* A packet has fitted, so the stream is still where it was. */
-static int note_fit(struct assembler *a, uint64_t now) {
+static void note_fit(struct assembler *a, uint64_t now) {
     a->fitted_at = now;
     a->gather_until = NEVER;
     a->witness.weight = 0;
@@ -179,7 +186,6 @@ static int note_fit(struct assembler *a, uint64_t now) {
     a->heaviest_tail = has_suspects(a) ? MAX(a->heaviest_tail, a->tail_weight) : 0;
     a->alternations = has_suspects(a) ? a->alternations + (a->tail_weight >= QUORUM / 4) : 0;
     a->tail_weight = 0;
-    return newest(a) >= a->lowest_ahead ? collect_early(a) : 0;
 }
 
 /* Two numbers that the stream never had show a jump. It takes more of those that it had. */
@@ -200,14 +206,17 @@ static void keep_suspect(struct assembler *a, uint64_t serial) {
 
     suspect->kind = classify(a, number, payload_of(a, serial));
     suspect->weight = weight_of(a, suspect, silent);
-    suspect->everyday = suspect->kind == SUSPECT_LATE ||
+    suspect->everyday = suspect->kind == SUSPECT_LATE || suspect->kind == SUSPECT_RESUMED ||
                         (suspect->kind == SUSPECT_DUPLICATE && newest(a) - number <= ECHO_MAX);
     if (suspect->kind == SUSPECT_AHEAD)
         a->lowest_ahead = MIN(a->lowest_ahead, number);
-    if (silent && suspect->kind != SUSPECT_RESUMED)
+    a->unweighed = true;
+    /* After a pause, the stream gets its full time to reach the next page and go on from there. */
+    if (suspect->kind == SUSPECT_RESUMED)
+        return;
+    if (silent)
         a->gather_until = MIN(a->gather_until, suspect->arrived_at + GATHER_TIME);
     a->tail_weight += suspect->weight;
-    a->unweighed = true;
 }
 
 /* Two packets that are ahead together are believed at once, if that costs no open page. */
@@ -236,8 +245,7 @@ static bool carries_on_tail(struct assembler *a, number_t number) {
     if (a->tail_weight < QUORUM || !has_suspects(a) || !tail_stands_out(a))
         return false;
     const struct suspect *last = suspect_at(&a->suspects, a->suspects.judged - 1);
-    return last->kind != SUSPECT_AHEAD && last->kind != SUSPECT_RESUMED &&
-           numbers_apart(last->at.number, number) <= STEP_MAX;
+    return last->kind != SUSPECT_AHEAD && numbers_apart(last->at.number, number) <= STEP_MAX;
 }
 
 /* The old stream's duplicates and stragglers, from before the jump, must not enter the new one. */
@@ -307,7 +315,7 @@ static int follow_suspects(struct assembler *a, unsigned quorum) {
     a->suspects.judged = a->suspects.first;
     a->lowest_ahead = NUMBER_MAX;
     a->tail_weight = a->heaviest_tail = a->alternations = 0;
-    TRY(note_fit(a, suspect_at(&a->suspects, serial)->arrived_at));
+    note_fit(a, suspect_at(&a->suspects, serial)->arrived_at);
     return 1;
 }
 
@@ -326,13 +334,16 @@ static int judge_next(struct assembler *a) {
     if (followed)
         return MIN(followed, 0);
 
-    a->suspects.judged++;
     if (!fitting && !is_borne_out(a, serial)) {
+        a->suspects.judged++;
         keep_suspect(a, serial);
         return 0;
     }
+    TRY(collect_early(a, suspect->at.number));
+    a->suspects.judged++;
     TRY(place_suspect(a, serial));
-    return note_fit(a, suspect->arrived_at);
+    note_fit(a, suspect->arrived_at);
+    return 0;
 }
 
 static int judge_all(struct assembler *a) {
@@ -384,8 +395,9 @@ int assembler_add(struct assembler *a, const struct datagram *datagram, uint64_t
         a->history.newest = formula_number(&format->sequence, datagram->bytes, NULL);
     struct reckoning at = reckon(a, datagram->bytes);
     if (fits(a, at.number) && !carries_on_tail(a, at.number)) {
-        TRY(place(a, at, payload, datagram->sender, now));
-        return note_fit(a, now);
+        TRY(collect_early(a, at.number));
+        note_fit(a, now);
+        return place(a, at, payload, datagram->sender, now);
     }
     TRY(make_room(a));
     suspects_add(&a->suspects, datagram->bytes, datagram->sender, now);

@@ -52,15 +52,12 @@ static int read_settings(struct replay *replay, const json_t *feed) {
 }
 
 /* A feed that does not exist is left for the daemon to refuse, since it lists those that do. */
-static int learn_feed(gpustage *connection, struct replay *replay) {
-    AUTO_FREE char *text = NULL;
+static int learn_feed(struct invocation *invocation, struct replay *replay) {
+    AUTO_JSON json_t *status = NULL;
     const json_t *feed;
     size_t i;
 
-    TRY(gpustage_request(connection, "{\"op\":\"status\"}", &text));
-    AUTO_JSON json_t *status = json_loads(text, 0, NULL);
-    if (!status)
-        return fail_memory();
+    TRY(invocation_request(invocation, json_pack("{s:s}", "op", "status"), &status));
     json_array_foreach(json_object_get(status, "feeds"), i, feed) {
         const char *name = "";
         TRY(field_string(feed, "name", REQUIRED, &name));
@@ -218,7 +215,7 @@ static int pour(struct replay *replay, struct capture_reader *reader, struct cap
     if (r != -EINTR) {
         char error[ERROR_MAX];
         snprintf(error, sizeof error, "%s", error_message());
-        TRY(capture_sink_finish(sink));
+        TRY(capture_sink_flush(sink));
         error_set("%s", error);
     }
     if (r)
@@ -226,29 +223,29 @@ static int pour(struct replay *replay, struct capture_reader *reader, struct cap
     return check_streams(replay);
 }
 
-int capture_replay(gpustage *connection, const char *feed, const struct capture_file *file) {
+int capture_replay(struct invocation *invocation, const struct capture_file *file) {
     AUTO_FREE struct replay *replay = calloc(1, sizeof *replay);
     AUTO(capture_reader_close) struct capture_reader *reader = NULL;
-    struct capture_sink *sink = NULL;
+    AUTO(capture_sink_free) struct capture_sink *sink = NULL;
     struct stat status;
 
     if (!replay)
         return fail_memory();
     replay->file = file;
-    replay->feed = feed;
+    replay->feed = invocation->operands[0];
     replay->streams[file->port % PORTS].chosen = file->port;
-    TRY(learn_feed(connection, replay));
+    TRY(learn_feed(invocation, replay));
     bool piped = fstat(file->fd, &status) < 0 || !S_ISREG(status.st_mode);
     if (!piped)
         TRY(survey(replay));
     TRY(capture_reader_open(file, &reader));
 
-    int r = capture_sink_open(connection, feed, replay->udp ? &replay->format : NULL, &sink);
-    TRY(capture_sink_close(sink, r < 0 ? r : pour(replay, reader, sink, piped)));
+    TRY(capture_sink_open(invocation, replay->udp ? &replay->format : NULL, &sink));
+    TRY(pour(replay, reader, sink, piped));
     if (!replay->figures.frames)
         complain("%s holds no packets, so the run is empty", file->name);
     if (replay->figures.unfinished)
         complain("%" PRIu64 " datagrams in %s lack a fragment, and were left out",
                  replay->figures.unfinished, file->name);
-    return 0;
+    return capture_sink_finish(sink);
 }

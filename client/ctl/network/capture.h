@@ -1,8 +1,7 @@
 /* Replaying the UDP payloads of a pcap or pcapng file. */
 #pragma once
 
-#include "client/lib/gpustage.h"
-#include "proto/base.h"
+#include "client/ctl/command.h"
 
 #define CAPTURE_MAGIC_SIZE 4
 
@@ -18,7 +17,7 @@ struct capture_file {
 bool capture_recognize(const void *head, size_t size);
 
 /*
- * Becomes the feed's producer for the length of the capture. A udp feed gets the datagrams as if
- * from its sockets, and any other gets their payloads one after the other.
+ * Replays into the feed that the first operand names, and prints what it did. A udp feed gets the
+ * datagrams as if from its sockets, and any other gets their payloads one after the other.
  */
-int capture_replay(gpustage *, const char *feed, const struct capture_file *);
+int capture_replay(struct invocation *, const struct capture_file *);
