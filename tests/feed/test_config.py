@@ -34,7 +34,7 @@ VARIANTS = {
 
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_a_config_reads_like_a_clean_one(start_daemon, variant):
-    (feed,) = start_daemon(VARIANTS[variant]).status()["feeds"]
+    (feed,) = start_daemon(VARIANTS[variant], gpu="host").status()["feeds"]
     wanted = {"name": "adc0", "page_size": 65536, "slots": 10, "ring_pages": 64}
     assert {key: feed[key] for key in wanted} == wanted
     assert feed["slot_memory"] == "gpu"

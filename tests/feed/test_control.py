@@ -58,7 +58,7 @@ def answers(peer):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_bad_request_gets_its_cause(start_daemon, message, code, words):
-    daemon = start_daemon("[feed a]\nring-size = 1M")
+    daemon = start_daemon("[feed a]\nring-size = 1M", gpu="host")
     answer = daemon.request(message)
     assert (answer["code"], words in answer["error"]) == (code, True), answer
     assert [feed["name"] for feed in daemon.status()["feeds"]] == ["a"]
