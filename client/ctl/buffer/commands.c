@@ -1,5 +1,77 @@
-#include "client/ctl/command.h"
+/* gpustagectl buffer list and remove, and the list of the buffer commands. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "client/ctl/buffer/passage.h"
+#include "proto/buffer.h"
+
+static const char *name_of(const json_t *buffer) {
+    const char *name = json_string_value(json_object_get(buffer, "name"));
+    return name ? name : "";
+}
+
+static int print_buffer(const json_t *buffer, int name_width) {
+    struct buffer_spec spec;
+    const char *state;
+    uint64_t handles;
+    uint64_t hot_rows;
+
+    TRY(buffer_spec_read(buffer, &spec));
+    TRY(field_string(buffer, "state", REQUIRED, &state));
+    TRY(field_number(buffer, "handles", REQUIRED, &handles));
+    TRY(field_number(buffer, "hot_rows", REQUIRED, &hot_rows));
+    printf("%-*s  %7s  %-6s  %-10s  %4" PRIu64 "  %8" PRIu64 "  %-8s  ", name_width,
+           name_of(buffer), SIZE_TEXT(spec.size), spec.on_gpu ? "gpu" : "host", state, handles,
+           hot_rows, *spec.dtype ? spec.dtype : "-");
+    for (uint32_t i = 0; i < spec.dimensions; i++)
+        printf("%s%" PRIu64, i ? "," : "", spec.shape[i]);
+    puts(spec.dimensions ? "" : "-");
+    return 0;
+}
+
+static int list(struct invocation *invocation) {
+    AUTO_JSON json_t *reply = NULL;
+    int width = (int)strlen("NAME");
+    const json_t *buffer;
+    size_t i;
+
+    TRY(invocation_request(invocation, json_pack("{s:s}", "op", "buffer-list"), &reply));
+    if (option_text(invocation, "json")) {
+        json_dumpf(reply, stdout, JSON_INDENT(2));
+        putchar('\n');
+        return 0;
+    }
+    const json_t *buffers = json_object_get(reply, "buffers");
+    json_array_foreach(buffers, i, buffer)
+        width = MAX(width, (int)strlen(name_of(buffer)));
+    printf("%-*s     SIZE  MEMORY  STATE       OPEN  HOT ROWS  DTYPE     SHAPE\n", width, "NAME");
+    for (i = json_array_size(buffers); i > 0; i--)
+        TRY(print_buffer(json_array_get(buffers, i - 1), width));
+    return 0;
+}
+
+static int remove_buffer(struct invocation *invocation) {
+    TRY(invocation_connect(invocation));
+    return gpustage_buffer_remove(invocation->connection, invocation->operands[0]);
+}
+
+static const struct command list_command = {
+    .name = "buffer list",
+    .operands = "",
+    .summary = "Show the named buffers",
+    .options = {{"json", NULL, "print JSON"}},
+    .run = list,
+};
+
+static const struct command remove_command = {
+    .name = "buffer remove",
+    .operands = "NAME",
+    .summary = "Remove a named buffer",
+    .details = "Its memory stays until the last program that has it open is done.",
+    .run = remove_buffer,
+};
 
 const struct command *const buffer_commands[] = {
-    NULL,
+    &buffer_load_command, &buffer_save_command, &list_command, &remove_command, NULL,
 };

@@ -1,1 +1,1 @@
-ctl_sources += files('commands.c')
+ctl_sources += files('commands.c', 'load.c', 'npy.c', 'order.c', 'passage.c', 'save.c')
