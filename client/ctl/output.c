@@ -73,9 +73,12 @@ static int write_at(const struct output *output, uint64_t offset, const char *by
 }
 
 int output_write(struct output *output, const void *bytes, size_t size) {
-    TRY(write_at(output, output->size, bytes, size));
-    output->size += size;
-    return 0;
+    int r = write_at(output, output->size, bytes, size);
+    if (r == 0)
+        output->size += size;
+    else if (output->is_file && ftruncate(output->fd, (off_t)output->size) < 0)
+        return fail_in(r, "the file ends in part of a write");
+    return r;
 }
 
 int output_zeros(struct output *output, uint64_t size) {

@@ -17,6 +17,7 @@ int output_create(const char *path, struct output **);
 void output_free(struct output *);
 DEFINE_AUTO(struct output, output_free)
 
+/* A file takes all of the bytes or none. */
 int output_write(struct output *, const void *bytes, size_t size);
 /* In a file these are a hole, which takes no time or room. */
 int output_zeros(struct output *, uint64_t size);

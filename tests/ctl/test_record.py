@@ -191,8 +191,7 @@ def test_a_failed_write_loses_nothing(feed, noise, tmp_path):
     assert result.returncode == 1
     assert "File too large" in result.stderr
     rest = feed.run("record", "-", "--reader", "a", "--runs", 1, text=False).stdout
-    assert data.endswith(rest)
-    assert len(data) - len(rest) <= size_of(out)
+    assert out.read_bytes() + rest == data
 
 
 def test_a_feed_that_is_removed_leaves_a_whole_file(feed, noise, read_dada, tmp_path):

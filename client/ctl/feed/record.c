@@ -2,6 +2,8 @@
  * record: each window is copied to the host, checked against overwriting, written, synced, and only
  * then released. So a named reader that is killed resumes with nothing missing.
  */
+#include <inttypes.h>
+
 #include "client/ctl/feed/releaser.h"
 #include "client/ctl/progress.h"
 
@@ -30,7 +32,13 @@ static int save_window(struct recorder *recorder, struct taken *taken) {
     if (is_done(recorder))
         return 0;
     TRY(reading_fetch(recorder->reading, taken));
+    uint64_t before = recording_totals(recorder->recording)->bytes;
     int pages = recording_write(recorder->recording, taken, recorder->reading->info.page_size);
+    uint64_t written = recording_totals(recorder->recording)->bytes - before;
+    if (pages < 0 && written)
+        return fail_in(pages,
+                       "the last %" PRIu64 " bytes written stay unreleased, and will come again",
+                       written);
     TRY(pages);
     /* A run's last window can only be released whole. */
     if ((uint32_t)pages < window->pages && window->flags & GPUSTAGE_WINDOW_LAST)
