@@ -12,6 +12,7 @@ enum memory_flag {
     MEMORY_TWICE = 1 << 2,     /* mapped twice in a row, so that a range may pass its end */
     MEMORY_READ_ONLY = 1 << 3, /* host memory, as imported */
     MEMORY_SPARSE = 1 << 4,    /* host memory that is allocated only where it is touched */
+    MEMORY_UNCLEARED = 1 << 5, /* GPU memory that need not read as zeros, so that no kernel runs */
 };
 
 struct memory {
