@@ -103,10 +103,10 @@ static void deliver_descriptors(gpustage *connection) {
         LIST_FOREACH(call, &connection->calls, link)
             if (call->tag == note.tag)
                 break;
-        if (call && !call->descriptors.count)
+        /* nng sends a request again if the daemon hangs up, and then only the last set is alive. */
+        descriptors_close(call ? &call->descriptors : &descriptors);
+        if (call)
             call->descriptors = descriptors;
-        else
-            descriptors_close(&descriptors);
     }
 }
 
