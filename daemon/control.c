@@ -198,8 +198,7 @@ static void on_accept(struct server *server, int fd, const struct ucred *peer) {
     bufferevent_set_max_single_write(connection->socket, MIB);
 
     /* An administrator can always ask what is wrong. */
-    if (!is_administrator(peer) &&
-        quota_charge(&connection->charge, peer->uid, QUOTA_CONNECTIONS, 1) < 0) {
+    if (!is_administrator(peer) && quota_charge_control(&connection->charge, peer->uid) < 0) {
         log_line(LOG_WARNING, NULL, "refused a connection: %s", error_message());
         connection_close(connection);
     } else if (bufferevent_write(connection->socket, rep_greeting, sizeof rep_greeting) < 0 ||

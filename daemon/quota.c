@@ -70,6 +70,10 @@ int quota_charge(struct charge *charge, uid_t uid, enum quota quota, uint64_t am
     return book(charge, uid, quota, amount, true);
 }
 
+int quota_charge_control(struct charge *charge, uid_t uid) {
+    return book(charge, uid, QUOTA_CONNECTIONS, 1, true);
+}
+
 int quota_charge_anyway(struct charge *charge, uid_t uid, enum quota quota, uint64_t amount) {
     return book(charge, uid, quota, amount, false);
 }

@@ -34,6 +34,8 @@ void quota_set_limits(const uint64_t limits[QUOTA_COUNT]);
 
 /* Fails with -EDQUOT if the user would pass the limit, or -ENOSPC if the store is full. */
 int quota_charge(struct charge *, uid_t, enum quota, uint64_t amount);
+/* A control connection is not stored, so a client can make one to give things up. */
+int quota_charge_control(struct charge *, uid_t);
 /* Charges whatever the limit, for what is adopted after a restart. */
 int quota_charge_anyway(struct charge *, uid_t, enum quota, uint64_t amount);
 void quota_refund(struct charge *);

@@ -27,5 +27,10 @@ void store_drop(const char *format, ...) PRINTF_LIKE(1);
 int store_take(const char *format, ...) PRINTF_LIKE(1);
 /* Finds a name not yet taken that starts with `prefix`, and copies the rest of it. */
 bool store_find(const char *prefix, char rest[STORE_NAME_SIZE]);
+/* Whether an adoption that failed so can never succeed. If it can, exit and leave the store be. */
+static inline bool store_is_hopeless(int error) {
+    return error == -EPROTO || error == -ENOENT;
+}
+
 /* Drops what has not been taken, and returns how many that was. */
 unsigned store_drop_untaken(void);
