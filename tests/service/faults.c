@@ -74,7 +74,7 @@ static void reach(enum point point) {
 
 FALLIBLE(void *, malloc, NULL, (size_t size), (size))
 FALLIBLE(void *, calloc, NULL, (size_t count, size_t size), (count, size))
-FALLIBLE(void *, realloc, NULL, (void *old, size_t size), (old, size))
+FALLIBLE(void *, reallocarray, NULL, (void *old, size_t count, size_t size), (old, count, size))
 FALLIBLE(char *, strdup, NULL, (const char *text), (text))
 FALLIBLE(void *, mmap64, MAP_FAILED,
          (void *at, size_t size, int how, int flags, int fd, off_t from),

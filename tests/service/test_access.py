@@ -11,7 +11,7 @@ import struct
 
 import pytest
 from harness import BUILD, eventually, finish, run
-from streams import await_holdings, feeds, holdings, spawn_crowd
+from streams import await_holdings, create_buffer, feeds, holdings, spawn_crowd
 
 STRANGER = 60001
 MEMBER = 60002
@@ -66,6 +66,19 @@ def test_a_member_is_no_administrator(managed, message):
     assert (feed["runs_started"], len(feed["readers"])) == (0, 1)
 
 
+@needs_root
+def test_a_member_cannot_remove_another_user_s_buffer(managed):
+    daemon = managed(gpu="host")
+    create_buffer(daemon, "theirs")
+    for request, code in [
+        ({"op": "buffer-remove", "name": "theirs"}, "EPERM"),
+        ({"op": "buffer-create", "name": "own", "size": 1}, None),
+        ({"op": "buffer-remove", "name": "own"}, None),
+    ]:
+        daemon.restart()
+        assert json.loads(request_as(daemon, MEMBER, request).stdout).get("code") == code
+
+
 def test_the_quota_of_connections_holds_across_a_restart(managed):
     daemon = managed("user-connections = 4\n" + feeds("dma"), gpu="host")
     first = spawn_crowd(daemon, "dma", 2)
@@ -106,6 +119,7 @@ def test_users_cannot_fill_the_store_against_the_operator(managed):
     with contextlib.ExitStack() as sockets:
         count = next(n for n in itertools.count() if b"store is full" in greeting(sockets))
         assert count > 5000
+        assert "feeds" in json.loads(request_as(daemon, MEMBER, {"op": "status"}).stdout)
         daemon.ctl("feed", "add", "new", "ring-size=1M")
         # All those names still fit in the next daemon's environment.
         daemon.restart()

@@ -2,13 +2,16 @@
 
 import itertools
 import json
+import os
 import signal
 
 import pytest
 from harness import BUILD, GPU, eventually, run
 from streams import (
     PROGRAMS,
+    Hauler,
     await_holdings,
+    create_buffer,
     feeds,
     holdings,
     make_faulty,
@@ -58,6 +61,20 @@ def test_any_call_may_fail_while_the_daemon_adopts(faulty):
     daemon.start()
     assert "Sanitizer" not in daemon.log.read_text()
     assert stream.settle()["runs_aborted"] == 0
+
+
+def test_any_call_may_fail_while_a_client_makes_buffers_and_copies(faulty):
+    daemon, plan = faulty("")
+    create_buffer(daemon, "busy")
+    idle = set(daemon.stored())
+    for _ in every_call(plan):
+        once = (PROGRAMS / "hauler", "once", "busy", 1, os.devnull)
+        see_through(daemon, daemon.spawn(*once))
+        plan.disarm()
+        if daemon.process.poll() is not None:
+            daemon.start()
+        eventually(lambda: set(daemon.stored()) == idle)
+    Hauler(daemon, "busy").works()
 
 
 def test_any_call_may_fail_while_a_feed_is_added(faulty):

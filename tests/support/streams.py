@@ -72,6 +72,8 @@ def make_faulty(daemon):
 class Actor:
     """A producer or a reader, whose successors go on with its ledger."""
 
+    program = "actor"
+
     def __init__(self, daemon, role, feed):
         self.daemon, self.role, self.feed = daemon, role, feed
         self.path = daemon.base / f"{feed}.{role}"
@@ -80,7 +82,8 @@ class Actor:
 
     def start(self):
         seed = len(self.daemon.children)
-        self.process = self.daemon.spawn(PROGRAMS / "actor", self.role, self.feed, seed, self.path)
+        command = (PROGRAMS / self.program, self.role, self.feed, seed, self.path)
+        self.process = self.daemon.spawn(*command)
 
     def check(self):
         assert self.process.poll() is None, f"{self.role} {self.feed}: {self.failure()}"
@@ -104,6 +107,33 @@ class Actor:
 
         eventually(ended)
         finish(self.process)
+
+
+class Hauler(Actor):
+    """Copies to a named buffer and back without a pause, and checks the bytes."""
+
+    program = "hauler"
+
+    def __init__(self, daemon, buffer):
+        super().__init__(daemon, "haul", buffer)
+
+    def works(self):
+        goal = self.ledger.pages_sure + 3
+        eventually(lambda: self.check() or self.ledger.pages_sure >= goal)
+
+
+def create_buffer(daemon, name, memory="gpu", contents=b""):
+    requests = [{"op": "buffer-create", "name": name, "size": 256 * 1024, "memory": memory}]
+    requests += [{"op": "buffer-write", "name": name, "data": contents.hex()}] * bool(contents)
+    for request in requests:
+        answer = daemon.request(request)
+        assert "error" not in answer, answer
+
+
+def read_buffer(daemon, name, size):
+    answer = daemon.request({"op": "buffer-read", "name": name, "size": size})
+    assert "error" not in answer, (answer, daemon.log.read_text()[-2000:])
+    return bytes.fromhex(answer["data"])
 
 
 class Stream:
