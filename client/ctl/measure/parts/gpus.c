@@ -20,7 +20,7 @@ static int measure_way(struct bench *bench, struct sheet *sheet, enum direction 
     struct report *report = &bench->report;
     unsigned count = (unsigned)report->gpu_count;
     struct copy_plan plan = {bench->large_size, direction, .duration = bench->duration};
-    AUTO_FREE struct copy_result *results = calloc(count, sizeof *results);
+    AUTO_FREE struct copy_result *results = calloc(CREW_MAX, sizeof *results);
 
     if (!results)
         return fail_memory();
