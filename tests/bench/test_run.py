@@ -39,6 +39,13 @@ def test_each_target_has_a_baseline_and_a_checked_pass():
     assert [row["id"] for row in rows if "skipped" in row] == ["D4"]
 
 
+def test_the_idle_daemon_is_judged_without_a_baseline():
+    rows = json.loads(bench("D6", *BRIEFLY, "--json").stdout)
+
+    assert [row["unit"] for row in rows] == ["%", "%", "MiB"]
+    assert all(row["ratio"] is None and isinstance(row["met"], bool) for row in rows)
+
+
 @pytest.mark.once
 def test_quick_leaves_out_baselines_and_the_checked_pass():
     lines = bench("d1", "--quick", *BRIEFLY).stdout.splitlines()
