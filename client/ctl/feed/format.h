@@ -6,6 +6,7 @@
 enum format {
     FORMAT_RAW,
     FORMAT_DADA,
+    FORMAT_PCAP, /* or pcapng; only to read */
 };
 
 /* What --format says, or else the name of the file, which is the second operand. */

@@ -61,7 +61,7 @@ int reading_take(struct reading *reading, uint64_t most, bool wait, struct taken
         r = 0;
     if (r < 0)
         return is_wait_over(r) ? r : 0;
-    if (is_leftover(window)) {
+    if (is_leftover(window) && !reading->wants_leftovers) {
         TRY(reading_release(reading, window, 0));
         return 0;
     }

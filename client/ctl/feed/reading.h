@@ -14,6 +14,7 @@ struct reading {
     struct device *device;
     struct stream *stream;
     uint32_t window_pages; /* the most in a window */
+    bool wants_leftovers;  /* the end of a run counts even if none of its pages is left to read */
 };
 
 /* A window, and what we have copied of it. */

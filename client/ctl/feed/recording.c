@@ -62,6 +62,8 @@ int recording_create(const struct invocation *invocation, const struct recording
         .options = *options, .path = invocation->operands[1], .lock = PTHREAD_MUTEX_INITIALIZER};
 
     TRY(format_of(invocation, &recording->format));
+    if (recording->format == FORMAT_PCAP)
+        return fail(-EINVAL, "pages can be saved as raw or .dada, but not as pcap");
     TRY(output_create(recording->path, &recording->output));
     recording->is_stream = !recording->output->is_file;
     if (recording->is_stream && options->split)

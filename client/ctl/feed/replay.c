@@ -7,6 +7,7 @@
 #include "client/ctl/feed/dada.h"
 #include "client/ctl/feed/format.h"
 #include "client/ctl/feed/producing.h"
+#include "client/ctl/network/capture.h"
 
 /* Small enough to stay in the CPU's cache between the read and the copy. */
 #define STAGING_SIZE MIB
@@ -100,37 +101,59 @@ static int send_payload(struct producing *producing, struct input *input) {
     }
 }
 
-static int replay(struct invocation *invocation) {
-    AUTO(input_close) struct input input = {.fd = -1};
+static int replay_bytes(struct invocation *invocation, struct input *input, enum format format) {
     AUTO(producing_free) struct producing *producing = NULL;
     AUTO_JSON json_t *header = NULL;
-    bool detect = !option_text(invocation, "format");
-    enum format format;
 
-    TRY(format_of(invocation, &format));
-    TRY(input_open(&input, invocation->operands[1]));
-    TRY(invocation_connect(invocation));
-    TRY(read_head(&input, DADA_SIGNATURE_SIZE));
-    /* A pipe has no name to go by. */
-    if (detect && !*path_extension(invocation->operands[1]) &&
-        dada_recognise(input.head, input.head_size))
-        format = FORMAT_DADA;
     if (format == FORMAT_DADA)
-        TRY(read_dada_header(&input, &header));
-
+        TRY(read_dada_header(input, &header));
     TRY(producing_open(invocation, GPUSTAGE_REPLAY, &producing));
-    TRY(producing_start(producing, header, excess(input.size, input.head_used)));
-    TRY(send_payload(producing, &input));
+    TRY(producing_start(producing, header, excess(input->size, input->head_used)));
+    TRY(send_payload(producing, input));
     TRY(producing_finish(producing));
     printf("replayed %s\n", progress_rate(&producing->line, producing->bytes).text);
     return 0;
 }
 
+/* Captures go by many names, and a pipe has none. */
+static enum format format_by_content(const struct input *input, const char *path,
+                                     enum format by_name) {
+    if (capture_recognize(input->head, input->head_size))
+        return FORMAT_PCAP;
+    if (!*path_extension(path) && dada_recognise(input->head, input->head_size))
+        return FORMAT_DADA;
+    return by_name;
+}
+
+static int replay(struct invocation *invocation) {
+    AUTO(input_close) struct input input = {.fd = -1};
+    const char *path = invocation->operands[1];
+    enum format format;
+    uint64_t port = 0;
+
+    TRY(format_of(invocation, &format));
+    TRY(option_number(invocation, "port", 1, UINT16_MAX, &port));
+    TRY(input_open(&input, path));
+    TRY(invocation_connect(invocation));
+    TRY(read_head(&input, DADA_SIGNATURE_SIZE));
+    if (!option_text(invocation, "format"))
+        format = format_by_content(&input, path, format);
+
+    if (format == FORMAT_PCAP)
+        return capture_replay(invocation, &(struct capture_file){input.name, input.fd, input.head,
+                                                                 input.head_size, (unsigned)port});
+    if (port)
+        return fail(-EINVAL, "--port is for captures, and %s is not pcap or pcapng", input.name);
+    return replay_bytes(invocation, &input, format);
+}
+
 const struct command replay_command = {
     .name = "replay",
     .operands = "FEED FILE",
-    .summary = "Produce one run from a raw or .dada file",
-    .details = "FILE may be - for standard input. A .dada header becomes the run's header.",
-    .options = {{"format", "raw|dada", "default: by the file's name, or a pipe's first bytes"}},
+    .summary = "Produce one run from a raw, .dada or pcap file",
+    .details = "FILE may be - for standard input. A .dada header becomes the run's header. Of a\n"
+               "pcap or pcapng capture, the UDP payloads are replayed.",
+    .options = {{"port", "N", "of a capture, take the datagrams to this port"},
+                {"format", "KIND", "raw, dada or pcap (default: by name and first bytes)"}},
     .run = replay,
 };
