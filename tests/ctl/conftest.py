@@ -2,7 +2,7 @@ import random
 import struct
 
 import pytest
-from harness import BUILD, PATIENCE, eventually, run
+from harness import BUILD, PATIENCE, Daemon, eventually, run
 
 
 class Feed:
@@ -52,15 +52,44 @@ class Feed:
         return errors
 
 
+def feed_keys(settings):
+    keys = {"page-size": "4K", "ring-size": "1M"}
+    return keys | dict(word.split("=") for word in settings.split())
+
+
 @pytest.fixture
 def make_feed(start_daemon):
+    """A feed on `host`, for what is the same on every device: starting CUDA is slow."""
+
     def make(settings=""):
-        keys = {"page-size": "4K", "ring-size": "1M"}
-        keys |= dict(word.split("=") for word in settings.split())
-        lines = "".join(f"{key} = {value}\n" for key, value in keys.items())
-        return Feed(start_daemon(f"[feed f]\n{lines}"))
+        lines = "".join(f"{key} = {value}\n" for key, value in feed_keys(settings).items())
+        return Feed(start_daemon(f"[feed f]\n{lines}", gpu="host"))
 
     return make
+
+
+@pytest.fixture(scope="session")
+def device_daemon():
+    daemon = Daemon()
+    daemon.start()
+    yield daemon
+    daemon.close()
+
+
+@pytest.fixture
+def make_device_feed(device_daemon):
+    """A feed on the device under test, in a daemon that the tests share."""
+    feed = Feed(device_daemon)
+
+    def make(settings=""):
+        feed.run("feed add", *(f"{key}={value}" for key, value in feed_keys(settings).items()))
+        return feed
+
+    yield make
+    while device_daemon.children:
+        with device_daemon.children.pop() as child:
+            child.kill()
+    feed.run("feed remove", check=False)
 
 
 @pytest.fixture

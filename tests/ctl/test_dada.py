@@ -18,9 +18,8 @@ def padded(text, size=4096, padding=b"\0"):
         ("sample_meerkat.dada", "b4d9bd27e01d107c70fff296e1d987beb47760572e460c725af3ecc4d245ad03"),
     ],
 )
-@pytest.mark.parametrize("slots", ["slot-memory=host", "slot-memory=gpu"])
-def test_real_recordings(make_feed, samples, read_dada, tmp_path, name, digest, slots):
-    feed = make_feed(f"page-size=64K slots=10 {slots}")
+def test_real_recordings(make_device_feed, samples, read_dada, tmp_path, name, digest):
+    feed = make_device_feed("page-size=64K slots=10 slot-memory=gpu")
     feed.run("replay", samples / name)
     feed.run("record", tmp_path / name, "--runs", 1)
     keys, payload = read_dada((tmp_path / name).read_bytes())

@@ -46,8 +46,8 @@ def test_a_range_may_begin_and_end_in_a_gap(feed):
     assert dumped(feed, "--from", 4, "--to", 4) == b"b" * PAGE
 
 
-def test_while_the_feed_runs(make_feed, pattern, read_dada):
-    feed = make_feed("ring-size=64M")
+def test_while_the_feed_runs(make_device_feed, pattern, read_dada):
+    feed = make_device_feed("ring-size=64M")
     feed.spawn("generate", "--bytes", "1T", "--rate", "2M")
     eventually(lambda: feed["pages_published"] > 40)
     keys, payload = read_dada(dumped(feed, "--last", "128K", "--format", "dada"))

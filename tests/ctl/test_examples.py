@@ -18,7 +18,8 @@ def test_the_producer(feed, read_dada):
 
 @pytest.mark.gpu
 @pytest.mark.once
-def test_the_cuda_reader(feed):
+def test_the_cuda_reader(make_device_feed):
+    feed = make_device_feed()
     producer = feed.daemon.spawn(EXAMPLES / "producer", "f", 500)
     output = finish(feed.daemon.spawn(EXAMPLES / "reader", "f"))
     finish(producer)

@@ -22,8 +22,8 @@ def size_of(path):
     return path.stat().st_size if path.exists() else 0
 
 
-def test_a_file_comes_back_the_same_by_every_route(make_feed, layout, noise, tmp_path):
-    feed = make_feed(layout)
+def test_a_file_comes_back_the_same_by_every_route(make_device_feed, layout, noise, tmp_path):
+    feed = make_device_feed(layout)
     data = noise(2_500_001)
     (tmp_path / "in").write_bytes(data)
     replay = feed.spawn("replay", tmp_path / "in")
@@ -31,6 +31,13 @@ def test_a_file_comes_back_the_same_by_every_route(make_feed, layout, noise, tmp
     finish(replay)
     assert (tmp_path / "out").read_bytes() == data
     assert sorted(os.listdir(tmp_path)) == ["in", "out"]
+
+
+@pytest.mark.parametrize("name", ["a.pcap", "a.pcapng.gz"])
+def test_a_broken_capture_is_not_replayed_as_raw_bytes(feed, noise, tmp_path, name):
+    (tmp_path / name).write_bytes(noise(1000))
+    assert name in feed.refuses("replay", tmp_path / name)
+    assert feed["runs_started"] == 0
 
 
 def test_pipes_at_both_ends(feed, noise):
@@ -130,9 +137,9 @@ def test_a_stopped_recorder_logs_what_it_missed(make_feed, pattern, tmp_path):
     assert (tmp_path / "out").read_bytes() == bytes(48 * PAGE) + pattern(48 * PAGE, 16 * PAGE)
 
 
-def test_nothing_overwritten_is_written(make_feed, pattern, tmp_path):
+def test_nothing_overwritten_is_written(make_device_feed, pattern, tmp_path):
     page = 1 << 20
-    feed = make_feed("when-full=overwrite slots=0 page-size=1M ring-size=2M")
+    feed = make_device_feed("when-full=overwrite slots=0 page-size=1M ring-size=2M")
     record = feed.attach("record", tmp_path / "out", "--runs", 1)
     feed.run("generate", "--bytes", "128M")
     finish(record)
@@ -213,6 +220,8 @@ def test_bad_requests_leave_nothing_behind(feed, tmp_path):
     assert "--format" in feed.refuses("record", tmp_path / "out", "--format", "fits")
     assert "not a reader name" in feed.refuses("record", tmp_path / "out", "--reader", "a b")
     assert "cannot open" in feed.refuses("replay", tmp_path / "absent")
+    assert "not as pcap" in feed.refuses("record", tmp_path / "out.pcap")
+    assert "--port is for captures" in feed.refuses("replay", "-", "--port", 7, input="raw")
     assert "Is a directory" in feed.refuses("replay", tmp_path)
     assert os.listdir(tmp_path) == []
     assert feed["runs_started"] == 0

@@ -11,8 +11,8 @@ import pytest
 from harness import PATIENCE, eventually, finish
 
 
-def test_every_byte_arrives_by_every_route(make_feed, layout):
-    feed = make_feed(layout)
+def test_every_byte_arrives_by_every_route(make_device_feed, layout):
+    feed = make_device_feed(layout)
     generate = feed.spawn("generate", "--bytes", 3_000_003, "--seed", 77)
     assert "3000003 bytes, 0 wrong, 0 pages lost" in feed.run("verify").stdout
     finish(generate)
@@ -22,14 +22,15 @@ def test_every_byte_arrives_by_every_route(make_feed, layout):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("slots", ["slots=0", "slots=1024 slot-memory=gpu"])
-def test_a_hundred_gibibytes(make_feed, slots):
-    feed = make_feed(f"page-size=64K ring-size=1G {slots}")
+def test_a_hundred_gibibytes(make_device_feed, slots):
+    feed = make_device_feed(f"page-size=64K ring-size=1G {slots}")
     generate = feed.spawn("generate", "--bytes", "100G")
     assert f"{100 << 30} bytes, 0 wrong, 0 pages lost" in feed.run("verify").stdout
     finish(generate)
 
 
-def test_wrong_bytes_are_counted_and_located(feed, pattern):
+def test_wrong_bytes_are_counted_and_located(make_device_feed, pattern):
+    feed = make_device_feed()
     data = bytearray(pattern(0, 300_001))
     for at in (5000, 5001, 300_000):
         data[at] ^= 0x10
@@ -72,8 +73,8 @@ def test_a_stopped_producer_or_reader_loses_nothing(feed):
     finish(generate)
 
 
-def test_a_killed_reader_resumes_under_its_name(make_feed):
-    feed = make_feed("readers=a,b")
+def test_a_killed_reader_resumes_under_its_name(make_device_feed):
+    feed = make_device_feed("readers=a,b")
     generate = feed.spawn("generate", "--bytes", "4M")
     first = feed.attach("verify", "--reader", "a")
     eventually(lambda: feed["readers"][0]["sequence"] == 256)
