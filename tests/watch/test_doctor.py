@@ -195,7 +195,7 @@ def test_what_cannot_be_read_is_unknown(machine, tmp_path):
 
 
 def test_daemon_s_limits_count_and_it_is_no_stranger(machine, start_daemon):
-    daemon = start_daemon(gpu="host")
+    daemon = start_daemon()
     pid = daemon.process.pid
     machine.nvml["PROCESS"] = pid
     machine.write({f"proc/{pid}/limits": LIMITS.format(8 << 20)})
@@ -220,7 +220,7 @@ def test_missing_root_is_refused(machine):
 
 
 def test_this_machine(start_daemon):
-    findings = json.loads(start_daemon().ctl("doctor", "--json").stdout)
+    findings = json.loads(start_daemon(gpu=GPU).ctl("doctor", "--json").stdout)
     levels = {finding["check"]: finding["level"] for finding in findings}
     assert levels["daemon"] == "ok"
     if GPU != "host":

@@ -67,9 +67,18 @@ bool figure_is_fault(const struct figure *);
 /* Ends with one that has no key. */
 extern const struct figure figures[];
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): the argument is the name that is declared. */
 #define FIGURES_FOREACH(figure, of_scope)                                                          \
     for (const struct figure *figure = figures; (figure)->key; (figure)++)                         \
         if ((figure)->scope == (of_scope))
+
+/* Each entry of the list in a field, and its index as ENTRY_index. `break` does not leave it. */
+#define LIST_EACH(entry, object, key)                                                              \
+    for (size_t entry##_index = 0; entry##_index < json_array_size(json_object_get(object, key));  \
+         entry##_index++)                                                                          \
+        for (const json_t *entry = json_array_get(json_object_get(object, key), entry##_index);    \
+             entry; (entry) = NULL)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* A field as a number. A split figure gives its sum; what is absent or null gives 0. */
 double number_of(const json_t *object, const char *key);
@@ -80,12 +89,6 @@ static inline bool has_value(const json_t *object, const char *key) {
 }
 /* The entry of a list whose field `key` equals `value`, or NULL. */
 const json_t *entry_with(const json_t *list, const char *key, const json_t *value);
-
-#define LIST_EACH(entry, object, key)                                                              \
-    for (size_t entry##_index = 0; entry##_index < json_array_size(json_object_get(object, key));  \
-         entry##_index++)                                                                          \
-        for (const json_t *entry = json_array_get(json_object_get(object, key), entry##_index);    \
-             entry; (entry) = NULL)
 
 struct short_text {
     char text[32];

@@ -30,6 +30,7 @@ static void on_scrape(struct evhttp_request *request, void *context) {
     if (watch_fetch(exporter->invocation, &status) < 0 && !exporter->down)
         complain("%s", error_message());
     exporter->down = !status;
+    omit_self(status);
     if (exposition_text(status, &text) < 0 ||
         evbuffer_add(evhttp_request_get_output_buffer(request), text, strlen(text)) < 0) {
         evhttp_send_error(request, HTTP_INTERNAL, NULL);
@@ -108,6 +109,7 @@ static int run_metrics(struct invocation *invocation) {
     if (option_text(invocation, "listen"))
         return serve(invocation, option_text(invocation, "listen"));
     TRY(watch_fetch(invocation, &status));
+    omit_self(status);
     TRY(exposition_text(status, &text));
     return fputs(text, stdout) == EOF ? fail_errno("cannot write to standard output") : 0;
 }

@@ -112,14 +112,9 @@ static void print_feed(const json_t *status, const json_t *feed) {
 }
 
 static void print_clients(const json_t *status) {
-    bool headed = false;
-
     LIST_EACH(client, status, "clients") {
-        if (number_of(client, "pid") == getpid())
-            continue;
-        if (!headed)
+        if (client_index == 0)
             puts("\n" CLIENT_HEADING);
-        headed = true;
         print_line("%s", client_row(client).text);
     }
 }
@@ -143,7 +138,8 @@ static void print_buffers(const json_t *status) {
                    VALUE_TEXT(sizes[0], UNIT_BYTES), VALUE_TEXT(sizes[1], UNIT_BYTES));
 }
 
-static void print_status(const json_t *status, const json_t *problems) {
+static void print_status(json_t *status, const json_t *problems) {
+    omit_self(status);
     print_verdict(problems);
     puts("");
     print_daemon(status);

@@ -17,6 +17,14 @@ int watch_fetch(struct invocation *invocation, json_t **status) {
     return r;
 }
 
+void omit_self(json_t *status) {
+    json_t *clients = json_object_get(status, "clients");
+
+    for (size_t i = json_array_size(clients); i-- > 0;)
+        if (json_integer_value(json_object_get(json_array_get(clients, i), "pid")) == getpid())
+            json_array_remove(clients, i);
+}
+
 void print_line(const char *format, ...) {
     char text[ERROR_MAX];
     char line[4 * ERROR_MAX];

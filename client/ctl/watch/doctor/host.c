@@ -9,8 +9,8 @@
 #define HUGE_PAGES "/sys/kernel/mm/transparent_hugepage/"
 #define CPUS "/sys/devices/system/cpu/"
 
-/* 25 ms of a 10 Gbit/s link. */
-#define ENOUGH_SOCKET_BUFFER (32 * MIB)
+/* What a udp feed asks for by default. */
+#define ENOUGH_SOCKET_BUFFER (64 * MIB)
 
 static int check_daemon(struct exam *exam) {
     static const struct advice absent = {

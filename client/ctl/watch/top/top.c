@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "client/ctl/watch/health.h"
+#include "client/ctl/watch/rows.h"
 #include "client/ctl/watch/top/views.h"
 #include "client/ctl/watch/watch.h"
 
@@ -61,6 +62,7 @@ static int sample(struct top *top) {
         snprintf(top->outage, sizeof top->outage, "%s", error_message());
     json_decref(top->status);
     json_decref(TAKE(top->problems));
+    omit_self(status);
     top->status = status;
     if (status)
         TRY(health_problems(status, HEALTH_RECENT_SECONDS, &top->problems));
@@ -70,16 +72,21 @@ static int sample(struct top *top) {
 static void draw_summary(const struct top *top) {
     const json_t *gpu = json_object_get(top->status, "gpu");
     size_t count = json_array_size(top->problems);
+    char verdict[ERROR_MAX];
 
     draw_text(0, 0, COLS, STYLE_STRONG, "gpustage on %s, %s of %s free, up %s",
               string_of(gpu, "name"), FIGURE_TEXT(SCOPE_GPU, gpu, "memory_free_bytes"),
               FIGURE_TEXT(SCOPE_GPU, gpu, "memory_bytes"),
               FIGURE_TEXT(SCOPE_DAEMON, top->status, "uptime_seconds"));
-    if (count)
-        draw_text(1, 0, COLS, STYLE_BAD, "%zu PROBLEM%s: %s", count, count > 1 ? "S" : "",
-                  json_string_value(json_array_get(top->problems, 0)));
-    else
+    if (!count) {
         draw_text(1, 0, COLS, STYLE_GOOD, "All is well.");
+        return;
+    }
+    snprintf(verdict, sizeof verdict, "%zu PROBLEM%s: %s", count, count > 1 ? "S" : "",
+             json_string_value(json_array_get(top->problems, 0)));
+    int length = (int)wrap_length(verdict, (size_t)COLS);
+    draw_text(1, 0, COLS, STYLE_BAD, "%.*s", length, verdict);
+    draw_text(2, 0, COLS, STYLE_BAD, "%s", verdict + length + (verdict[length] == ' '));
 }
 
 static void draw_keys(const struct top *top) {

@@ -12,7 +12,6 @@
 #define BUCKETS_SHOWN 16
 #define HISTOGRAM_COLUMNS (2 * BUCKETS_SHOWN)
 #define NUMBER_COLUMNS 26 /* at the right of feeds and readers */
-#define BAR_COLUMNS 18
 
 /* Cuts rows off the top of an area, as far as it has any. */
 static struct area take_rows(struct area *area, int rows) {
@@ -82,33 +81,49 @@ static void draw_histogram(struct area area, const char *title, const json_t *hi
     draw_row(&area, STYLE_PLAIN, "1us   8us   64us    1ms    16ms+");
 }
 
-/* A row of the feeds or the readers: a name, a bar, and numbers at the right edge. */
+/* A row of the feeds or the readers is a name, a bar, and numbers at the right edge. */
+static int bar_columns(const struct area *area) {
+    return MAX(5, MIN(area->columns - 62, 18));
+}
+
+static int name_columns(const struct area *area) {
+    return MAX(area->columns - NUMBER_COLUMNS - bar_columns(area) - 1, 1);
+}
+
 static void draw_gauge_row(struct area *area, const char *name, bool bad, double share,
                            const char *numbers) {
     struct area row = take_rows(area, 1);
-    int bar = MAX(row.columns - NUMBER_COLUMNS - BAR_COLUMNS, 1);
+    int bar = name_columns(area) + 1;
     enum style style = bad ? STYLE_BAD : STYLE_PLAIN;
 
     if (!row.rows)
         return;
     draw_text(row.top, 0, bar - 1, style, "%s", name);
-    draw_bar(row.top, bar, BAR_COLUMNS, bad ? STYLE_BAD : STYLE_GOOD, share);
-    draw_text(row.top, bar + BAR_COLUMNS, NUMBER_COLUMNS, style, "%s", numbers);
+    draw_bar(row.top, bar, bar_columns(area), bad ? STYLE_BAD : STYLE_GOOD, share);
+    draw_text(row.top, bar + bar_columns(area), NUMBER_COLUMNS, style, "%s", numbers);
 }
 
 static void draw_gauge_heading(struct area *area, const char *name, const char *bar,
                                const char *numbers) {
-    draw_row(area, STYLE_HEADING, "%-*s%-*s%s",
-             MAX(area->columns - NUMBER_COLUMNS - BAR_COLUMNS, 1), name, BAR_COLUMNS, bar, numbers);
+    draw_row(area, STYLE_HEADING, "%-*.*s %-*s%s", name_columns(area), name_columns(area), name,
+             bar_columns(area), bar, numbers);
+}
+
+static bool has_problem(const struct scene *scene, const json_t *feed) {
+    char start[128];
+    size_t length = (size_t)snprintf(start, sizeof start, "feed %.64s:", string_of(feed, "name"));
+
+    for (size_t i = 0; i < json_array_size(scene->problems); i++)
+        if (strncmp(json_string_value(json_array_get(scene->problems, i)), start, length) == 0)
+            return true;
+    return false;
 }
 
 static void draw_feed_list(const struct scene *scene, struct area area) {
-    int width = MAX(area.columns - NUMBER_COLUMNS - BAR_COLUMNS - 17, 4);
+    int width = MAX(16, MIN(name_columns(&area) - (int)strlen("> SOURCE KERNEL "), 64));
     char name[256];
-    char slots[64];
     char numbers[128];
 
-    width = MIN(width, 64);
     snprintf(name, sizeof name, "  %-*s SOURCE ROUTE", width, "FEED");
     draw_gauge_heading(&area, name, "RING", "       RATE   SLOTS   LOST");
     for (size_t i = first_shown(scene, area.rows); i < count_of(scene->status, "feeds"); i++) {
@@ -116,15 +131,15 @@ static void draw_feed_list(const struct scene *scene, struct area area) {
         snprintf(name, sizeof name, "%c %-*.*s %-6s %s", i == scene->chosen ? '>' : ' ', width,
                  width, string_of(feed, "name"), string_of(feed, "source"),
                  string_of(feed, "route"));
-        snprintf(slots, sizeof slots, "%s/%s", FEED("slots_peak"), FEED("slots"));
-        snprintf(numbers, sizeof numbers, " %10s %7s %6s", FEED("bytes_per_second"), slots,
+        snprintf(numbers, sizeof numbers, " %10s %6.0f%% %6s", FEED("bytes_per_second"),
+                 100 * number_of(feed, "slots_peak") / MAX(number_of(feed, "slots"), 1),
                  BRIEF_COUNT(number_of(feed, "pages_lost")));
-        draw_gauge_row(&area, name, number_of(feed, "ring_held") > 0,
+        draw_gauge_row(&area, name, has_problem(scene, feed),
                        ring_share(feed, number_of(feed, "pages_unread")), numbers);
     }
 }
 
-static void draw_readers(const struct scene *scene, const json_t *feed, struct area area) {
+static void draw_readers(const json_t *feed, struct area area) {
     char name[256];
     char numbers[128];
 
@@ -134,8 +149,9 @@ static void draw_readers(const struct scene *scene, const json_t *feed, struct a
         if (area.rows == 1 && left > 1)
             draw_row(&area, STYLE_PLAIN, "  and %zu more: see gpustagectl status", left);
         bool holds = reader_holds_ring(feed, reader);
-        snprintf(name, sizeof name, "  %s (%s)", string_of(reader, "name"),
-                 PROCESS_TEXT(scene->status, reader, "pid"));
+        snprintf(name, sizeof name, "  %-20s %s%s", string_of(reader, "name"),
+                 number_of(reader, "named") && has_value(reader, "pid") ? "pid " : "",
+                 number_of(reader, "named") ? FIGURE_TEXT(SCOPE_READER, reader, "pid") : "");
         snprintf(numbers, sizeof numbers, " %-11s %6s %6s", holds ? "HOLDS RING" : "",
                  BRIEF_COUNT(number_of(reader, "lag_pages")),
                  BRIEF_COUNT(number_of(reader, "pages_lost")));
@@ -165,10 +181,11 @@ static void draw_feeds(const struct scene *scene, struct area area) {
     draw_history(charts, json_object_get(scene->history, string_of(feed, "name")));
     draw_histogram(right, "slot held", json_object_get(feed, "slot_held_ns"));
     if (number_of(feed, "slots") > 0)
-        draw_row(&area, STYLE_PLAIN, "slots last %s at this rate, and the longest stall was %s",
-                 FEED("slots_last_ns"), FEED("longest_stall_ns"));
+        draw_row(&area, STYLE_PLAIN, "%s slots, at most %s full; they last %s; longest stall %s",
+                 FEED("slots"), FEED("slots_peak"), FEED("slots_last_ns"),
+                 FEED("longest_stall_ns"));
     take_rows(&area, 1);
-    draw_readers(scene, feed, area);
+    draw_readers(feed, area);
 }
 
 static size_t count_transfers(const struct scene *scene) {

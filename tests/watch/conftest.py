@@ -1,0 +1,67 @@
+import functools
+import shutil
+import socket
+
+import pytest
+from harness import PATIENCE, eventually, run
+
+
+@pytest.fixture
+def start_daemon(start_daemon):
+    """What is shown does not depend on the device, so these tests spare the GPU."""
+    return functools.partial(start_daemon, gpu="host")
+
+
+@pytest.fixture
+def port():
+    """A UDP port that is free on loopback."""
+    with socket.socket(type=socket.SOCK_DGRAM) as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+class Terminal:
+    """A program in a tmux of its own."""
+
+    def __init__(self, socket, command, environment):
+        self.tmux = ["tmux", "-u", "-f", "/dev/null", "-S", socket]
+        shell = ["sh", "-c", 'trap : INT; env "$@"; echo "exit status $?"; read line', "sh"]
+        session = ["new-session", "-d", "-x", 80, "-y", 24, *shell, *command]
+        run(*self.tmux, *session, env=environment | {"LC_ALL": "C.UTF-8"})
+
+    def command(self, *words):
+        return run(*self.tmux, *words, timeout=PATIENCE).stdout
+
+    def type(self, *keys):
+        self.command("send-keys", *keys)
+
+    def shows(self, *texts):
+        """Waits until all the texts are on the screen, and returns it."""
+        screen = ""
+
+        def look():
+            nonlocal screen
+            screen = self.command("capture-pane", "-p")
+            return all(text in screen for text in texts)
+
+        try:
+            eventually(look)
+        except AssertionError:
+            pytest.fail(f"not all of {texts} came on the screen:\n{screen}")
+        return screen
+
+
+@pytest.fixture
+def open_terminal(start_daemon):
+    """open_terminal(daemon, word...) runs a command, and ends it before the daemon ends."""
+    if not shutil.which("tmux"):
+        pytest.skip("needs tmux")
+    terminals = []
+
+    def start(daemon, *command):
+        terminals.append(Terminal(daemon.base / "tmux", command, daemon.environment))
+        return terminals[-1]
+
+    yield start
+    for terminal in terminals:
+        terminal.command("kill-server")
