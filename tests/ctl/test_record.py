@@ -157,6 +157,24 @@ def test_nothing_overwritten_is_written(make_device_feed, pattern, tmp_path):
 
 
 @pytest.mark.once
+def test_a_page_that_is_overwritten_during_its_copy_is_not_written(make_feed, tmp_path):
+    page, out, stalled = 77777, tmp_path / "out", tmp_path / "stalled"
+    feed = make_feed(f"when-full=overwrite page-size={page} ring-size={2 * page}")
+    preload = [f"LD_PRELOAD={BUILD}/tests/ctl/stalled_copy.so", f"STALLED_COPY={stalled}"]
+    record = feed.daemon.spawn(
+        "env", *preload, BUILD / "gpustagectl", "record", "f", out, "--runs", 1
+    )
+    eventually(lambda: feed["readers"])
+    feed.script(f"page a {page}")
+    eventually(stalled.exists)
+    feed.script(f"page b {page}", f"page c {page}")
+    stalled.unlink()
+    finish(record)
+    assert out.read_bytes() == bytes(page)
+    assert gaps(out) == [("overwritten", 0, page)]
+
+
+@pytest.mark.once
 @pytest.mark.parametrize("mode", ["wait", "overwrite"])
 @pytest.mark.parametrize("fault", ["", "error"])
 def test_pages_are_released_only_once_on_disk(make_feed, noise, tmp_path, fault, mode):
