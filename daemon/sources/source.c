@@ -7,6 +7,7 @@ static const struct source_type *const types[] = {
     &push_source,
     &udp_source,
     &device_source,
+    &rdma_source,
 };
 
 int source_type_of(const struct settings *settings, const struct source_type **type) {

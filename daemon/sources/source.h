@@ -26,7 +26,7 @@ struct source_type {
     int (*describe)(void *source, json_t *status);
 };
 
-extern const struct source_type udp_source, device_source;
+extern const struct source_type udp_source, device_source, rdma_source;
 
 static inline bool source_can_wait(const struct feed_config *config) {
     return !config->source->can_wait || config->source->can_wait(config);
