@@ -1,5 +1,6 @@
-#include "client/ctl/command.h"
+#include "client/ctl/network/send.h"
 
 const struct command *const network_commands[] = {
+    &send_command,
     NULL,
 };

@@ -1,0 +1,149 @@
+/* Sends an outbox as datagrams: a little-endian 64-bit packet number, then a piece of a page. */
+#include <endian.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "client/ctl/network/send.h"
+
+#define PAYLOAD_ETHERNET 1444 /* fits 1500 bytes under IPv6 too */
+#define PAYLOAD_MAX 65499
+#define RATE_DEFAULT (100 * MIB)
+#define BURST_PACKETS 32
+#define BURST_SIZE (64 * KIB)
+/* It makes up for a late wake-up by this much at most, which the receiver's buffer must absorb. */
+#define CATCH_UP (250 * MICROSECOND)
+
+struct udp_sender {
+    struct outbox *outbox;
+    union address to;
+    int socket;
+    uint64_t payload_size, packets; /* a page has this many */
+    uint64_t rate;
+    uint64_t packet; /* the next, of the oldest page */
+    uint64_t due;
+};
+
+/* The largest piece that needs no jumbo frames or, if that is too small, the smallest that works.
+ */
+static uint64_t default_payload(uint64_t page_size) {
+    uint64_t best = 0;
+
+    for (uint64_t packets = PAGE_PACKETS_MAX; packets; packets--)
+        if (page_size % packets == 0 && (!best || page_size / packets <= PAYLOAD_ETHERNET))
+            best = page_size / packets;
+    return best;
+}
+
+static int read_options(struct udp_sender *sender, const struct invocation *invocation) {
+    uint64_t page_size = sender->outbox->page_size;
+
+    if (option_text(invocation, "timeout"))
+        return fail(-EINVAL, "--timeout is for rdma:// only");
+    sender->rate = RATE_DEFAULT;
+    sender->payload_size = default_payload(page_size);
+    TRY(option_size(invocation, "rate", &sender->rate));
+    TRY(option_size(invocation, "payload-size", &sender->payload_size));
+    if (!sender->rate)
+        return fail(-EINVAL, "--rate must be more than 0");
+    if (!sender->payload_size || page_size % sender->payload_size ||
+        page_size / sender->payload_size > PAGE_PACKETS_MAX || sender->payload_size > PAYLOAD_MAX)
+        return fail(-EINVAL,
+                    "a payload of %" PRIu64 " bytes does not work: it must be at most %d, and cut "
+                    "the page of %" PRIu64 " bytes into at most %d equal pieces",
+                    sender->payload_size, PAYLOAD_MAX, page_size, PAGE_PACKETS_MAX);
+    sender->packets = page_size / sender->payload_size;
+    return 0;
+}
+
+static int open_udp(const struct invocation *invocation, const union address *to,
+                    struct outbox *outbox, void **state) {
+    struct udp_sender *sender = *state = malloc(sizeof *sender);
+    const char *from_text = option_text(invocation, "from");
+    union address from;
+
+    if (!sender)
+        return fail_memory();
+    *sender =
+        (struct udp_sender){outbox, *to, socket(to->any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0)};
+    if (sender->socket < 0)
+        return fail_errno("cannot make a socket");
+    TRY(read_options(sender, invocation));
+    if (from_text) {
+        TRY(host_parse(from_text, &from));
+        if (bind(sender->socket, &from.any, sizeof from) < 0)
+            return fail_errno("cannot send from %s", HOST_TEXT(&from));
+    }
+    printf("# The feed that receives this:\nsource = udp\nlisten = %s\npage-size = %" PRIu64
+           "\nheader-size = 8\npayload-size = %" PRIu64 "\nsequence = u64le@0\n",
+           ADDRESS_TEXT(to), outbox->page_size, sender->payload_size);
+    fflush(stdout);
+    return 0;
+}
+
+/*
+ * A datagram carries no flags. What is doubtful or missing here is therefore not sent, and the
+ * receiver flags it as missing.
+ */
+static bool is_withheld(const struct gpustage_page *page, const char *piece, size_t size) {
+    if (page->flags & GPUSTAGE_PAGE_DAMAGED)
+        return true;
+    return page->flags & GPUSTAGE_PAGE_INCOMPLETE && !*piece && !memcmp(piece, piece + 1, size - 1);
+}
+
+static int send_burst(struct udp_sender *sender) {
+    struct outbox *outbox = sender->outbox;
+    uint64_t numbers[BURST_PACKETS];
+    struct iovec pieces[BURST_PACKETS][2];
+    struct mmsghdr datagrams[BURST_PACKETS];
+    uint64_t size = sender->payload_size;
+    uint64_t most = MIN(MAX(MIN(BURST_SIZE, sender->rate / 1000) / size, 1), BURST_PACKETS);
+    unsigned count = 0;
+
+    while (count < most && outbox->done < outbox->filled) {
+        const struct gpustage_page *page = outbox_page(outbox, outbox->done);
+        char *piece = outbox_data(outbox, outbox->done) + sender->packet * size;
+        numbers[count] = htole64(page->sequence * sender->packets + sender->packet);
+        pieces[count][0] = (struct iovec){&numbers[count], sizeof *numbers};
+        pieces[count][1] = (struct iovec){piece, size};
+        datagrams[count] = (struct mmsghdr){{&sender->to, sizeof sender->to, pieces[count], 2}};
+        count += !is_withheld(page, piece, size);
+        sender->packet = (sender->packet + 1) % sender->packets;
+        outbox->done += !sender->packet;
+    }
+    for (unsigned sent = 0; sent < count;) {
+        int more = sendmmsg(sender->socket, datagrams + sent, count - sent, 0);
+        if (more < 0 && errno != EINTR)
+            return fail_errno("cannot send to %s", ADDRESS_TEXT(&sender->to));
+        sent += (unsigned)MAX(more, 0);
+    }
+    sender->due += count * size * SECOND / sender->rate;
+    return 0;
+}
+
+static int step_udp(void *state, struct wait *wait) {
+    struct udp_sender *sender = state;
+    struct outbox *outbox = sender->outbox;
+    uint64_t now = now_ns();
+
+    if (outbox->done == outbox->filled) {
+        outbox->finished = outbox->ended;
+        return outbox->run && outbox->finished;
+    }
+    if (now < sender->due) {
+        wait->until = MIN(wait->until, sender->due);
+        return 0;
+    }
+    sender->due = MAX(sender->due, now - CATCH_UP);
+    TRY(send_burst(sender));
+    return 1;
+}
+
+static void close_udp(void *state) {
+    struct udp_sender *sender = state;
+
+    close_fd(&sender->socket);
+    free(sender);
+}
+
+const struct transport udp_transport = {"udp://", open_udp, step_udp, close_udp};
