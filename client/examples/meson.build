@@ -9,3 +9,5 @@ if nvcc.found() and get_option('b_sanitize') == 'none' and not get_option('b_cov
                              '-L', meson.project_build_root(), '-lgpustage',
                              '-Xlinker', '-rpath=$ORIGIN/../..', '-o', '@OUTPUT@'])
 endif
+
+subdir('fpga')

@@ -1,0 +1,1 @@
+executable('fpga', 'fpga.c', 'simulated.c', dependencies: [gpustage, threads])
