@@ -101,8 +101,7 @@ static void detach(struct reading *source, enum parting parting) {
 static bool hold_feed(struct reading *source) {
     if (word_load(&source->asked_to_give_way)) {
         bool idle = source->slots.page && !source->filled &&
-                    slots_committed(&source->slots) == word_load(&source->feed->state->accepted) &&
-                    !feed_run_is_open(source->feed);
+                    source_is_between_runs(source->feed, &source->slots);
         if (idle)
             detach(source, PARTING_CLOSED);
         word_store(&source->asked_to_give_way, false);

@@ -49,6 +49,16 @@ void worker_nap(const struct worker *worker, uint64_t span) {
     worker_poll(worker, &stop, 0, now_ns() + span);
 }
 
+bool source_is_between_runs(struct feed *feed, const struct slots *slots) {
+    const struct feed_state *state = feed->state;
+
+    FEED_LOCKED(feed);
+    /* Committed pages start a run as soon as the mover accepts them. */
+    if (!feed_run_is_open(feed))
+        return slots_committed(slots) == word_load(&state->accepted);
+    return slots_committed(slots) == feed_run(state, word_load(&state->next_run) - 1)->first;
+}
+
 int require_host_slots(const struct feed_config *config) {
     if (config->slots && !config->slots_on_gpu)
         return 0;

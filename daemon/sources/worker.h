@@ -28,5 +28,8 @@ static inline bool worker_stopping(const struct worker *worker) {
 bool worker_poll(const struct worker *, struct pollfd *watches, size_t count, uint64_t deadline);
 void worker_nap(const struct worker *, uint64_t span);
 
+/* Whether an attached source has committed nothing since the last run ended. */
+bool source_is_between_runs(struct feed *, const struct slots *);
+
 /* For the `configure` of a source that the kernel writes for: it cannot reach GPU memory. */
 int require_host_slots(const struct feed_config *);

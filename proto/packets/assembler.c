@@ -10,7 +10,7 @@
 #include "proto/packets/suspects.h"
 
 /* Numbers are close if they are at most a page and this many packets apart. */
-#define SPREAD 32
+#define SPREAD SENDERS_MAX
 /* The same, for one that carries straight on from another. */
 #define STEP_MAX 8
 /* A network repeats a packet soon, or not at all. */
@@ -69,14 +69,6 @@ int assembler_create(const struct packet_format *format, struct outlet *outlet,
     }
     *out = TAKE(a);
     return 0;
-}
-
-void assembler_free(struct assembler *a) {
-    if (!a)
-        return;
-    pages_clear(&a->pages);
-    free(a->suspects.bytes);
-    free(a);
 }
 
 static bool has_suspects(const struct assembler *a) {
@@ -140,19 +132,35 @@ static enum source_counter counter_of(const struct assembler *a, enum suspicion 
     return kind == SUSPECT_DUPLICATE ? COUNTER_PACKETS_DUPLICATE : COUNTER_PACKETS_STRAY;
 }
 
-/* Places a suspect if the stream has come to it meanwhile, and otherwise counts it off. */
-static int dismiss(struct assembler *a, uint64_t serial) {
+static void count_off(struct assembler *a, uint64_t serial) {
     const struct suspect *suspect = suspect_at(&a->suspects, serial);
     number_t number = suspect->at.number;
     enum suspicion kind = suspect->kind;
 
-    if (kind == SUSPECT_AHEAD && fits(a, number))
-        return place_suspect(a, serial);
     if (kind == SUSPECT_AHEAD)
         kind = classify(a, number, payload_of(a, serial));
     outlet_count(a->outlet, suspect->sender, counter_of(a, kind, number));
     suspects_remove(&a->suspects, serial);
+}
+
+/* Places a suspect if the stream has come to it meanwhile, and otherwise counts it off. */
+static int dismiss(struct assembler *a, uint64_t serial) {
+    const struct suspect *suspect = suspect_at(&a->suspects, serial);
+
+    if (suspect->kind == SUSPECT_AHEAD && fits(a, suspect->at.number))
+        return place_suspect(a, serial);
+    count_off(a, serial);
     return 0;
+}
+
+void assembler_free(struct assembler *a) {
+    if (!a)
+        return;
+    while (has_suspects(a))
+        count_off(a, a->suspects.first);
+    pages_clear(&a->pages);
+    free(a->suspects.bytes);
+    free(a);
 }
 
 /*
@@ -172,7 +180,7 @@ static int collect_early(struct assembler *a, number_t end) {
         else if (pages_lack(&a->pages, suspect->at.number))
             TRY(place_suspect(a, serial));
         else
-            TRY(dismiss(a, serial));
+            count_off(a, serial);
     }
     return 0;
 }
@@ -249,7 +257,7 @@ static bool carries_on_tail(struct assembler *a, number_t number) {
 }
 
 /* The old stream's duplicates and stragglers, from before the jump, must not enter the new one. */
-static int dismiss_leftovers(struct assembler *a) {
+static void count_off_leftovers(struct assembler *a) {
     uint64_t jump = UINT64_MAX;
 
     for (size_t i = 0; i < a->group.count; i++)
@@ -260,12 +268,11 @@ static int dismiss_leftovers(struct assembler *a) {
         jump = a->suspects.tail;
     for (uint64_t serial = a->suspects.first; serial < jump; serial++)
         if (!suspect_at(&a->suspects, serial)->gone && suspect_at(&a->suspects, serial)->everyday)
-            TRY(dismiss(a, serial));
-    return 0;
+            count_off(a, serial);
 }
 
 static int end_stream(struct assembler *a, bool forward) {
-    TRY(dismiss_leftovers(a));
+    count_off_leftovers(a);
     pages_expire(&a->pages, NEVER);
     int r = a->outlet->start_run(a->outlet);
     if (r < 0 && r != -EAGAIN)
@@ -462,7 +469,7 @@ uint64_t assembler_deadline(const struct assembler *a) {
 }
 
 bool assembler_busy(const struct assembler *a) {
-    return a->pages.count || (!a->started && has_suspects(a));
+    return a->pages.count || (has_suspects(a) && (!a->started || a->tail_weight >= QUORUM));
 }
 
 void assembler_note_loss(struct assembler *a) {

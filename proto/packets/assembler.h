@@ -25,7 +25,7 @@ struct datagram {
 
 /* The format and the outlet must outlive it. */
 int assembler_create(const struct packet_format *, struct outlet *, struct assembler **);
-/* Drops what is still open. */
+/* Drops the open pages, and counts off the packets that have found none. */
 void assembler_free(struct assembler *);
 DEFINE_AUTO(struct assembler, assembler_free)
 

@@ -79,16 +79,17 @@ void capture_reader_close(struct capture_reader *reader) {
     free(reader);
 }
 
-static enum frame_kind take_frame(struct capture_reader *reader, const uint8_t *frame,
-                                  size_t captured, struct udp_datagram *datagram) {
+/* Returns an enum frame_kind, or an error. */
+static int take_frame(struct capture_reader *reader, const uint8_t *frame, size_t captured,
+                      struct udp_datagram *datagram) {
     struct piece piece;
 
     enum frame_kind kind = frame_parse(pcap_datalink(reader->pcap), frame, captured, &piece);
     if (kind != FRAME_UDP)
-        return kind;
-    if (!piece_is_whole(&piece) && !fragments_add(reader->fragments, &piece))
-        return FRAME_OTHER;
-    return frame_datagram(&piece, datagram);
+        return (int)kind;
+    int whole = piece_is_whole(&piece) ? 1 : fragments_add(reader->fragments, &piece);
+    TRY(whole);
+    return (int)(whole ? frame_datagram(&piece, datagram) : FRAME_OTHER);
 }
 
 int capture_reader_next(struct capture_reader *reader, struct udp_datagram *datagram) {
@@ -98,7 +99,8 @@ int capture_reader_next(struct capture_reader *reader, struct udp_datagram *data
     int r = 0;
 
     while (!interrupted && (r = pcap_next_ex(reader->pcap, &header, &frame)) == 1) {
-        enum frame_kind kind = take_frame(reader, frame, header->caplen, datagram);
+        int kind = take_frame(reader, frame, header->caplen, datagram);
+        TRY(kind);
         figures->frames++;
         if (header->caplen < header->len) {
             figures->snap_length = header->caplen;

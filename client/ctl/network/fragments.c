@@ -16,7 +16,7 @@ struct partial {
     size_t size;     /* 0 until the last fragment has come */
     size_t captured; /* the first byte that the capture cut off */
     size_t blocks, blocks_end;
-    uint8_t *bytes;
+    uint8_t *bytes; /* kept from one packet to the next */
     uint64_t have[PACKET_MAX / BLOCK_SIZE / 64];
 };
 
@@ -25,21 +25,20 @@ struct fragments {
     size_t count;
     struct partial *order[PARTIALS_MAX]; /* those in use first, from the oldest on */
     struct partial partials[PARTIALS_MAX];
-    uint8_t bytes[PARTIALS_MAX][PACKET_MAX];
 };
 
 int fragments_create(struct fragments **out) {
     struct fragments *fragments = *out = calloc(1, sizeof *fragments);
     if (!fragments)
         return fail_memory();
-    for (size_t i = 0; i < PARTIALS_MAX; i++) {
+    for (size_t i = 0; i < PARTIALS_MAX; i++)
         fragments->order[i] = &fragments->partials[i];
-        fragments->partials[i].bytes = fragments->bytes[i];
-    }
     return 0;
 }
 
 void fragments_free(struct fragments *fragments) {
+    for (size_t i = 0; fragments && i < PARTIALS_MAX; i++)
+        free(fragments->partials[i].bytes);
     free(fragments);
 }
 
@@ -62,10 +61,16 @@ static bool has_block(const struct partial *partial, size_t block) {
 
 /* Other bytes in the same place mean that the id has been used again. */
 static bool contradicts(const struct partial *partial, const struct piece *piece) {
-    size_t size = MIN(MIN(piece->captured, BLOCK_SIZE), excess(partial->captured, piece->offset));
+    size_t end = MIN(piece->offset + piece->captured, partial->captured);
 
-    return has_block(partial, piece->offset / BLOCK_SIZE) &&
-           memcmp(partial->bytes + piece->offset, piece->bytes, size) != 0;
+    if (partial->size)
+        end = MIN(end, partial->size);
+    for (size_t at = piece->offset; at < end; at += BLOCK_SIZE)
+        if (has_block(partial, at / BLOCK_SIZE) &&
+            memcmp(partial->bytes + at, piece->bytes + (at - piece->offset),
+                   MIN(BLOCK_SIZE, end - at)) != 0)
+            return true;
+    return false;
 }
 
 static size_t find_or_begin(struct fragments *fragments, const struct piece *piece) {
@@ -89,15 +94,19 @@ static size_t find_or_begin(struct fragments *fragments, const struct piece *pie
     return fragments->count++;
 }
 
-bool fragments_add(struct fragments *fragments, struct piece *piece) {
+int fragments_add(struct fragments *fragments, struct piece *piece) {
     size_t end = piece->offset + piece->size;
 
     if (end > PACKET_MAX || !piece->size || (piece->more && piece->size % BLOCK_SIZE))
-        return false;
+        return 0;
     fragments->clock++;
     size_t index = find_or_begin(fragments, piece);
     struct partial *partial = fragments->order[index];
 
+    if (!partial->bytes)
+        partial->bytes = malloc(PACKET_MAX);
+    if (!partial->bytes)
+        return fail_memory();
     memcpy(partial->bytes + piece->offset, piece->bytes, piece->captured);
     if (piece->captured < piece->size)
         partial->captured = MIN(partial->captured, piece->offset + piece->captured);
@@ -109,14 +118,14 @@ bool fragments_add(struct fragments *fragments, struct piece *piece) {
     if (!piece->more)
         partial->size = end;
     if (!partial->size || partial->blocks != partial->blocks_end)
-        return false;
+        return 0;
 
     *piece = (struct piece){.key = partial->key,
                             .bytes = partial->bytes,
                             .size = partial->size,
                             .captured = MIN(partial->captured, partial->size)};
     retire(fragments, index);
-    return true;
+    return 1;
 }
 
 uint64_t fragments_unfinished(const struct fragments *fragments) {

@@ -1,4 +1,4 @@
-/* Putting fragmented IP packets together again, in any order and in fixed memory. */
+/* Putting fragmented IP packets together again, in any order and in bounded memory. */
 #pragma once
 
 #include "client/ctl/network/frame.h"
@@ -9,8 +9,8 @@ int fragments_create(struct fragments **);
 void fragments_free(struct fragments *);
 DEFINE_AUTO(struct fragments, fragments_free)
 
-/* Returns true if this fragment was the last missing, and makes it the whole until the next call.
+/* Returns 1 if this fragment was the last missing, and makes it the whole until the next call.
  */
-bool fragments_add(struct fragments *, struct piece *);
+int fragments_add(struct fragments *, struct piece *);
 /* How many packets were given up, or are still not whole. */
 uint64_t fragments_unfinished(const struct fragments *);

@@ -6,13 +6,16 @@
 
 /* A miss costs a copy more than not aiming, and interleaved senders miss all the time. */
 #define HOLDOFF_BATCHES 32
+/* Sockets take turns, which reorders a stream. A round must fit well within the open pages. */
+#define ROUND_MAX 256
 
 static uint8_t *bytes_of(const struct batch *batch, size_t index) {
     return batch->bytes + index * round_up(datagram_size(batch->format), CACHE_LINE);
 }
 
-int batch_init(struct batch *batch, const struct packet_format *format) {
+int batch_init(struct batch *batch, const struct packet_format *format, size_t sockets) {
     batch->format = format;
+    batch->limit = MIN(ROUND_MAX / sockets, BATCH_MAX);
     batch->used = BATCH_MAX;
     batch->bytes =
         aligned_alloc(CACHE_LINE, BATCH_MAX * round_up(datagram_size(format), CACHE_LINE));
@@ -36,8 +39,8 @@ static void prepare(struct batch *batch, const struct assembler *assembler) {
             .msg_controllen = sizeof batch->controls[i],
         };
     batch->aimed =
-        assembler && !batch->holdoff ? assembler_aim(assembler, batch->places, BATCH_MAX) : 0;
-    for (size_t i = 0; i < BATCH_MAX; i++) {
+        assembler && !batch->holdoff ? assembler_aim(assembler, batch->places, batch->limit) : 0;
+    for (size_t i = 0; i < batch->limit; i++) {
         char *bytes = (char *)bytes_of(batch, i);
         batch->pieces[i][0] = (struct iovec){bytes, format->header_size};
         batch->pieces[i][1] =
@@ -49,7 +52,8 @@ static void prepare(struct batch *batch, const struct assembler *assembler) {
 size_t batch_receive(struct batch *batch, int fd, const struct assembler *assembler) {
     prepare(batch, assembler);
     /* With MSG_TRUNC a datagram that is too long shows its true size. */
-    int count = recvmmsg(fd, batch->messages, BATCH_MAX, MSG_DONTWAIT | MSG_TRUNC, NULL);
+    int count =
+        recvmmsg(fd, batch->messages, (unsigned)batch->limit, MSG_DONTWAIT | MSG_TRUNC, NULL);
     batch->used = batch->count = count > 0 ? (size_t)count : 0;
     batch->aimed = MIN(batch->aimed, batch->count);
     if (batch->holdoff && batch->count)

@@ -14,6 +14,7 @@
 struct batch {
     const struct packet_format *format;
     uint8_t *bytes;   /* room for each datagram whole */
+    size_t limit;     /* of one call */
     size_t used;      /* the messages that the last call may have changed */
     size_t count;     /* those received */
     size_t aimed;     /* those before this one have their payloads in `places` */
@@ -25,7 +26,7 @@ struct batch {
     alignas(struct cmsghdr) char controls[BATCH_MAX][CMSG_SPACE(sizeof(uint32_t))];
 };
 
-int batch_init(struct batch *, const struct packet_format *);
+int batch_init(struct batch *, const struct packet_format *, size_t sockets);
 void batch_clear(struct batch *);
 
 /* Receives what waits at a socket, and returns `count`. The assembler may be NULL. */

@@ -22,6 +22,7 @@
 /* How long stopping may take for the sake of data that has arrived. */
 #define STOP_PATIENCE (200 * MILLISECOND)
 #define GIVE_WAY_PATIENCE (100 * MILLISECOND)
+#define FRESH_START_PAUSE (50 * MILLISECOND)
 #define ATTACH_PAUSE (10 * MILLISECOND)
 #define COMPLAINT_PAUSE (600 * SECOND)
 
@@ -44,7 +45,7 @@ struct udp {
     struct outlet outlet;
     struct assembler *assembler; /* NULL unless this is the feed's producer */
     struct batch batch;
-    uint64_t attach_at, complain_at, stop_by;
+    uint64_t received_at, attach_at, complain_at, stop_by;
 };
 
 static const char *const keys[] = {"listen", "interface", "socket-buffer", PACKET_KEYS, NULL};
@@ -153,6 +154,19 @@ static void attach(struct udp *udp, uint64_t now) {
     }
 }
 
+static void leave_if_idle(struct udp *udp) {
+    if (udp->assembler && !assembler_busy(udp->assembler) &&
+        source_is_between_runs(udp->feed, &udp->slots))
+        detach(udp, PARTING_CLOSED);
+}
+
+/* What comes after an operator's cut and a pause is a new stream, with no gap to fill before it. */
+static void wake_up(struct udp *udp, uint64_t now) {
+    LOCKED(&udp->lock);
+    if (now - udp->received_at > FRESH_START_PAUSE)
+        leave_if_idle(udp);
+}
+
 static void complain_of_size(struct udp *udp, const union address *sender, size_t size,
                              uint64_t now) {
     const struct packet_format *format = &udp->settings.format;
@@ -195,7 +209,7 @@ static bool receive(struct udp *udp, struct pollfd *watches) {
         struct port *port = &udp->ports[i];
         if (!watches[i].revents || !batch_receive(&udp->batch, port->fd, udp->assembler))
             continue;
-        uint64_t now = now_ns();
+        uint64_t now = udp->received_at = now_ns();
         any = true;
         attach(udp, now);
         if (!udp->assembler)
@@ -241,6 +255,7 @@ static void *udp_run(void *argument) {
     for (bool last = false; !last;) {
         worker_poll(&udp->worker, watches, udp->port_count, deadline);
         last = worker_stopping(&udp->worker);
+        wake_up(udp, now_ns());
         deadline = rest(udp, receive_burst(udp, watches));
     }
 
@@ -283,7 +298,7 @@ static int udp_start(struct feed *feed, void **source) {
                                   wait_for_slot, start_run};
 
     TRY(read_settings(&feed->config.settings, &udp->settings));
-    TRY(batch_init(&udp->batch, &udp->settings.format));
+    TRY(batch_init(&udp->batch, &udp->settings.format, udp->settings.listen.count));
     TRY(open_ports(udp));
     return worker_start(&udp->worker, feed, udp_run, udp);
 }
@@ -308,11 +323,7 @@ static int udp_give_way(void *source) {
 
     if (pthread_mutex_timedlock(&udp->lock, &until) != 0)
         return 0;
-    /* Committed pages start a run as soon as the mover sees them. */
-    if (udp->assembler && !assembler_busy(udp->assembler) &&
-        slots_committed(&udp->slots) == word_load(&udp->feed->state->accepted) &&
-        !feed_run_is_open(udp->feed))
-        detach(udp, PARTING_CLOSED);
+    leave_if_idle(udp);
     pthread_mutex_unlock(&udp->lock);
     return 0;
 }
