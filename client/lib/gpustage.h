@@ -366,7 +366,7 @@ int gpustage_transfer_fd(gpustage *connection);
  * Runs a transfer in your own process, after the stream's earlier work and before its later work.
  * NULL is CUDA's default stream here. All three regions must last until the stream has passed it.
  *
- * A bad index on the GPU shows only when the transfer runs. The connection keeps that error until
+ * A kernel finds a bad index only when the transfer runs. The connection keeps that error until
  * gpustage_transfer_check() or a later gpustage_transfer_enqueue() has returned it.
  */
 int gpustage_transfer_enqueue(gpustage *connection, const struct gpustage_transfer *transfer,

@@ -22,6 +22,7 @@ static struct request *waiter_end(struct waiter *waiter) {
     struct request *request = waiter->request;
 
     TAILQ_REMOVE(&waiter->buffer->waiters, waiter, link);
+    waiter->buffer->waiter_count--;
     event_free(waiter->timer);
     free(waiter);
     return request;
@@ -54,6 +55,7 @@ static int wait_for(struct request *request, struct buffer *buffer,
     if (timeout_ms <= INT32_MAX)
         evtimer_add(waiter->timer, &timeout);
     TAILQ_INSERT_TAIL(&buffer->waiters, waiter, link);
+    buffer->waiter_count++;
     waiter = NULL;
     return REQUEST_DEFERRED;
 }

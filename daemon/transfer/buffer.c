@@ -282,9 +282,13 @@ static int adopt(struct transfers *transfers, const char *id) {
 }
 
 int buffers_adopt(struct transfers *transfers) {
-    for (char id[STORE_NAME_SIZE]; store_find(STORE_PREFIX, id);)
-        if (adopt(transfers, id) < 0)
+    for (char id[STORE_NAME_SIZE]; store_find(STORE_PREFIX, id);) {
+        int r = adopt(transfers, id);
+        if (r < 0 && !store_is_hopeless(r))
+            return fail_in(r, "cannot adopt a buffer");
+        if (r < 0)
             server_problem(transfers->server, "a stored buffer is lost: %s", error_message());
+    }
     return 0;
 }
 
@@ -330,6 +334,7 @@ int buffers_describe(const struct transfers *transfers, bool only_named, json_t 
             (json_int_t)state->uid, "handles", (int)buffer->handles);
         if (json_array_append_new(list, entry) < 0)
             return fail_memory();
+        TRY(field_set_number(entry, "waiters", buffer->waiter_count));
         TRY(buffer_spec_write(entry, &state->spec));
     }
     return 0;

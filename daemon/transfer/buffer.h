@@ -20,7 +20,7 @@ struct buffer {
     struct buffer_state *state;
     bool listed;     /* its name leads to it */
     bool allocating; /* a job owns `memory`, and nobody else may have the buffer yet */
-    unsigned handles;
+    unsigned handles, waiter_count;
     TAILQ_HEAD(, waiter) waiters;
 
     struct memory *memory;

@@ -172,7 +172,8 @@ static int queue_create(struct transfers *transfers, struct client *client,
         r = lane_open(transfers->carrier, &queue->lane);
     }
     if (r < 0)
-        on_release(&queue->holding, PARTING_CLOSED);
+        on_release(&queue->holding,
+                   equip == adopt_parts && !store_is_hopeless(r) ? PARTING_EXIT : PARTING_CLOSED);
     else
         LIST_INSERT_HEAD(&transfers->queues, queue, link);
     return r;
@@ -204,8 +205,11 @@ int queues_adopt(struct transfers *transfers) {
 
     LIST_FOREACH(client, &transfers->server->clients, link) {
         snprintf(name, sizeof name, "queue/%" PRIx64, client->id);
-        if (!store_find(name, rest) || queue_create(transfers, client, adopt_parts) == 0)
+        int r = store_find(name, rest) ? queue_create(transfers, client, adopt_parts) : 0;
+        if (r == 0)
             continue;
+        if (!store_is_hopeless(r))
+            return fail_in(r, "cannot adopt the buffers of process %d", client->peer.pid);
         server_problem(transfers->server, "process %d has lost its buffers: %s", client->peer.pid,
                        error_message());
         /* It would otherwise wait for its transfers for ever. */

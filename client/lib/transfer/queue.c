@@ -10,8 +10,8 @@
 #include "cuda/transfer/transfer.h"
 #include "proto/bell.h"
 
-/* Longer than a small transfer, so that neither side makes a system call for one. */
-#define SPIN_TIME (200 * MICROSECOND)
+/* Waking costs tens of microseconds, which only a transfer longer than this does not notice. */
+#define SPIN_TIME (1 * MILLISECOND)
 /* A futex does not tell of the daemon's end, so a sleeper looks this often. */
 #define NAP_TIME (100 * MILLISECOND)
 #define FAILURES_KEPT 1024

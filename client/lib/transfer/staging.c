@@ -206,23 +206,13 @@ static int fetch_list(struct queue *queue, struct gpustage_transfer *transfer, v
     return run_through_stages(queue, &copy, &ticket);
 }
 
-/* The CPU reads and writes host buffers directly, so it must come after the transfers that use
- * them.
- */
-static int await_host_buffer(struct queue *queue, const struct gpustage_region *region) {
-    if (!region->buffer || region->on_gpu)
-        return 0;
-    return queue_await(queue, word_load(&region->buffer->last_ticket), NEVER);
-}
-
 int staging_run(struct queue *queue, const struct gpustage_transfer *given, uint64_t *ticket) {
     struct gpustage_transfer transfer = *given;
     AUTO_FREE void *list = NULL;
     uint64_t last = 0;
 
-    TRY(await_host_buffer(queue, &transfer.to));
-    TRY(await_host_buffer(queue, &transfer.from));
-    TRY(await_host_buffer(queue, &transfer.list));
+    /* The CPU's share does not pass through the queue, and must not overtake what is in it. */
+    TRY(queue_await(queue, word_load(&queue->page->submitted), NEVER));
     if (transfer.list.on_gpu)
         TRY(fetch_list(queue, &transfer, &list));
     TRY(transfer.to.on_gpu || transfer.from.on_gpu ? run_through_stages(queue, &transfer, &last)

@@ -89,6 +89,12 @@ static int accept_region(const gpustage *connection, enum role role,
     return 0;
 }
 
+/* Overlaps are found by address, and each handle of a buffer is a mapping of its own. */
+static void prefer_handle(struct gpustage_region *region, gpustage_buffer *handle) {
+    if (region->buffer && handle && region->buffer->state->id == handle->state->id)
+        region->buffer = handle;
+}
+
 int transfer_accept(const gpustage *connection, const struct gpustage_transfer *given,
                     struct gpustage_transfer *transfer) {
     TRY(read_sized(given, transfer));
@@ -105,6 +111,8 @@ int transfer_accept(const gpustage *connection, const struct gpustage_transfer *
     TRY(accept_region(connection, ROLE_TO, &transfer->to));
     TRY(accept_region(connection, ROLE_FROM, &transfer->from));
     TRY(accept_region(connection, ROLE_LIST, &transfer->list));
+    prefer_handle(&transfer->from, transfer->to.buffer);
+    prefer_handle(&transfer->list, transfer->to.buffer);
     if (transfer->to.buffer && buffer_frozen(transfer->to.buffer))
         return buffer_fail_frozen(transfer->to.buffer->state);
     return 0;
