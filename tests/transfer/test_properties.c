@@ -1,0 +1,303 @@
+/* Every operation, route, kind of memory and way in, against memcpy. */
+#include <stdio.h>
+
+#include "tests/transfer/places.h"
+
+#define SMALL (96 * KIB)
+/* Several slices of the engine, and more portions than the library has stages. */
+#define LARGE (35 * MIB)
+#define ENTRIES_MAX 40000
+
+struct rig {
+    gpustage *connection;
+    uint64_t seed;
+    size_t size;
+    char *source, *blank, *expected;
+    struct place from[PLACE_KINDS], to[PLACE_KINDS], list[PLACE_KINDS];
+    struct gpustage_range entries[ENTRIES_MAX];
+};
+
+static struct rig *rig_create(void **state, size_t size) {
+    struct rig *rig = calloc(1, sizeof *rig);
+
+    rig->connection = connection_of(state);
+    rig->seed = rig->size = size;
+    rig->source = random_bytes(&rig->seed, size);
+    rig->blank = random_bytes(&rig->seed, size);
+    rig->expected = malloc(size);
+    for (enum place_kind kind = 0; kind < PLACE_KINDS; kind++) {
+        rig->from[kind] = place_create(rig->connection, kind, size);
+        rig->to[kind] = place_create(rig->connection, kind, size);
+        rig->list[kind] = place_create(rig->connection, kind, sizeof rig->entries + CACHE_LINE);
+        place_write(&rig->from[kind], 0, rig->source, size);
+    }
+    return rig;
+}
+
+static void rig_free(struct rig *rig) {
+    for (enum place_kind kind = 0; kind < PLACE_KINDS; kind++) {
+        assert_holds(&rig->from[kind], rig->source, rig->size);
+        auto_place_free(&rig->from[kind]);
+        auto_place_free(&rig->to[kind]);
+        auto_place_free(&rig->list[kind]);
+    }
+    free(rig->source);
+    free(rig->blank);
+    free(rig->expected);
+    free(rig);
+}
+DEFINE_AUTO(struct rig, rig_free)
+
+/* From 1 to `most`. With the small rig, each order of magnitude is as likely as the next. */
+static uint64_t pick_size(struct rig *rig, uint64_t most) {
+    if (rig->size == LARGE)
+        return most - random_below(&rig->seed, most / 8 + 1);
+    uint64_t limit = most >> random_below(&rig->seed, 12);
+    return 1 + random_below(&rig->seed, MAX(limit, 1));
+}
+
+static uint64_t pick_offset(struct rig *rig) {
+    return random_below(&rig->seed, 8) << random_below(&rig->seed, 8);
+}
+
+/* Each of these fills in the count and the entries, and does to `to` what the transfer should. */
+static void plan_copy(struct rig *rig, struct gpustage_transfer *transfer, char *to,
+                      const char *from) {
+    transfer->count = pick_size(rig, MIN(transfer->to.size, transfer->from.size));
+    memcpy(to, from, transfer->count);
+}
+
+static void plan_batch(struct rig *rig, struct gpustage_transfer *transfer, char *to,
+                       const char *from) {
+    uint64_t room = MIN(transfer->to.size, transfer->from.size);
+    uint64_t count = 1 + random_below(&rig->seed, 1 + (rig->size / KIB >> pick_offset(rig) % 15));
+    uint64_t share = room / count;
+
+    transfer->count = count;
+    for (uint64_t i = 0; i < count; i++) {
+        uint64_t size = random_below(&rig->seed, 10) ? pick_size(rig, share) : 0;
+        struct gpustage_range *range = &rig->entries[count - 1 - i];
+        *range = (struct gpustage_range){i * share + random_below(&rig->seed, share - size + 1),
+                                         random_below(&rig->seed, room - size + 1), size};
+        memcpy(to + range->to, from + range->from, size);
+    }
+}
+
+static void plan_rows(struct rig *rig, struct gpustage_transfer *transfer, char *to,
+                      const char *from) {
+    static const uint64_t row_sizes[] = {1, 3, 8, 64, 100, 400, 512, 1001, 2408, 4096, 20000};
+    bool gather = transfer->operation == GPUSTAGE_GATHER;
+    size_t least = rig->size == LARGE ? 7 : 0;
+    uint64_t size = row_sizes[least + random_below(&rig->seed, COUNT_OF(row_sizes) - least)];
+    uint64_t rows = MIN(transfer->to.size, transfer->from.size) / size;
+    uint64_t first = random_below(&rig->seed, rows);
+
+    transfer->row_size = size;
+    transfer->index_size = random_below(&rig->seed, 2) ? 4 : 8;
+    transfer->count = pick_size(rig, MIN(rows, rig->size == LARGE ? ENTRIES_MAX : 500));
+    for (uint64_t i = 0; i < transfer->count; i++) {
+        /* A step that is prime and above `rows` visits no row twice. */
+        uint64_t row = gather ? random_below(&rig->seed, rows) : (first + i * 1000003) % rows;
+        memcpy((char *)rig->entries + i * transfer->index_size, &row, transfer->index_size);
+        memcpy(to + (gather ? i : row) * size, from + (gather ? row : i) * size, size);
+    }
+}
+
+static void choose_list(struct rig *rig, enum way way, struct gpustage_transfer *transfer) {
+    bool batch = transfer->operation == GPUSTAGE_BATCH;
+    uint64_t size = transfer->count * (batch ? sizeof *rig->entries : transfer->index_size);
+    uint64_t offset = 8 * random_below(&rig->seed, 4);
+    uint64_t kind = random_below(&rig->seed, way == WAY_STREAM ? PLACE_KINDS : PLACE_POINTER);
+    const struct place *list = &rig->list[batch ? kind & ~UINT64_C(1) : kind];
+
+    place_write(list, offset, rig->entries, size);
+    transfer->list = place_region(list, offset, size);
+}
+
+static void try_one(struct rig *rig, enum way way, uint32_t operation, uint32_t route,
+                    enum place_kind to, enum place_kind from) {
+    uint64_t to_offset = pick_offset(rig);
+    uint64_t from_offset = pick_offset(rig);
+    struct gpustage_transfer transfer = {
+        .operation = operation,
+        .route = route,
+        .to = place_region(&rig->to[to], to_offset, rig->size - to_offset - pick_offset(rig)),
+        .from = place_region(&rig->from[from], from_offset, rig->size - from_offset),
+    };
+
+    if (random_below(&rig->seed, 2)) {
+        transfer.flags = GPUSTAGE_CAP_SMS;
+        transfer.sms = (route == GPUSTAGE_ROUTE_KERNEL) + 3 * (uint32_t)random_below(&rig->seed, 2);
+    }
+    memcpy(rig->expected, rig->blank, rig->size);
+    place_write(&rig->to[to], 0, rig->blank, rig->size);
+    (operation == GPUSTAGE_COPY ? plan_copy
+     : operation == GPUSTAGE_BATCH
+         ? plan_batch
+         : plan_rows)(rig, &transfer, rig->expected + to_offset, rig->source + from_offset);
+    if (operation != GPUSTAGE_COPY)
+        choose_list(rig, way, &transfer);
+
+    if (getenv("GPUSTAGE_TEST_VERBOSE"))
+        printf("way %d, operation %u, route %u, kind %d to %d, count %llu, rows of %llu\n", way,
+               operation, route, from, to, (unsigned long long)transfer.count,
+               (unsigned long long)transfer.row_size);
+    ok(run_by(way, rig->connection, transfer));
+    assert_holds(&rig->to[to], rig->expected, rig->size);
+}
+
+static void try_every_combination(void **state, enum way way) {
+    AUTO(rig_free) struct rig *rig = rig_create(state, SMALL);
+    unsigned kinds = way == WAY_STREAM ? PLACE_KINDS : PLACE_POINTER;
+
+    for (unsigned round = 0; round < 3; round++)
+        for (uint32_t operation = 0; operation <= GPUSTAGE_SCATTER; operation++)
+            for (uint32_t route = 0; route <= GPUSTAGE_ROUTE_KERNEL; route++)
+                for (unsigned ends = 0; ends < kinds * kinds; ends++)
+                    try_one(rig, way, operation, route, ends / kinds, ends % kinds);
+}
+
+static void test_every_combination_by_ticket(void **state) {
+    try_every_combination(state, WAY_TICKET);
+}
+
+static void test_every_combination_on_a_stream(void **state) {
+    try_every_combination(state, WAY_STREAM);
+}
+
+static void test_large_transfers(void **state) {
+    AUTO(rig_free) struct rig *rig = rig_create(state, LARGE);
+
+    for (uint32_t operation = 0; operation <= GPUSTAGE_SCATTER; operation++) {
+        try_one(rig, WAY_TICKET, operation, GPUSTAGE_ROUTE_AUTO, PLACE_GPU, PLACE_MALLOC);
+        try_one(rig, WAY_TICKET, operation, GPUSTAGE_ROUTE_AUTO, PLACE_MALLOC, PLACE_GPU);
+        /* These cross the ends of the pieces in which the daemon pins. */
+        for (uint32_t route = GPUSTAGE_ROUTE_DMA; route <= GPUSTAGE_ROUTE_KERNEL; route++) {
+            bool up = (operation + route) % 2;
+            try_one(rig, WAY_TICKET, operation, route, up ? PLACE_GPU : PLACE_HOST,
+                    up ? PLACE_HOST : PLACE_GPU);
+        }
+        try_one(rig, WAY_STREAM, operation, GPUSTAGE_ROUTE_AUTO, PLACE_POINTER, PLACE_HOST);
+    }
+}
+
+/* More transfers than the queue holds, which read and write each other's bytes, and no waiting. */
+static void test_transfers_take_effect_in_order(void **state) {
+    gpustage *connection = connection_of(state);
+    AUTO_PLACE host = place_create(connection, PLACE_HOST, MIB);
+    AUTO_PLACE gpu = place_create(connection, PLACE_GPU, MIB);
+    const struct place *places[] = {&host, &gpu};
+    uint64_t seed = 7;
+    AUTO_FREE char *model = random_bytes(&seed, 2 * MIB);
+    uint64_t ticket = 0;
+
+    place_write(&host, 0, model, MIB);
+    place_write(&gpu, 0, model + MIB, MIB);
+    for (unsigned i = 0; i < 1000; i++) {
+        uint64_t side = random_below(&seed, 2);
+        uint64_t size = 1 + random_below(&seed, MIB / 2 >> random_below(&seed, 8));
+        struct gpustage_range range = {random_below(&seed, MIB - size),
+                                       random_below(&seed, MIB - size), size};
+        struct gpustage_transfer transfer =
+            copy_of(place_region(places[side], range.to, 0),
+                    place_region(places[!side], range.from, 0), size);
+        if (i % 3 == 0)
+            transfer = (struct gpustage_transfer){.operation = GPUSTAGE_BATCH,
+                                                  .to = whole(places[side]),
+                                                  .from = whole(places[!side]),
+                                                  .list = {.data = &range, .size = sizeof range},
+                                                  .count = 1};
+        ok(submit(connection, transfer, &ticket));
+        memcpy(model + side * MIB + range.to, model + !side * MIB + range.from, size);
+    }
+    ok(gpustage_transfer_wait(connection, ticket, PATIENCE_MS));
+    assert_holds(&host, model, MIB);
+    assert_holds(&gpu, model + MIB, MIB);
+}
+
+static void test_hot_rows_give_the_same_bytes(void **state) {
+    enum {
+        ROWS = 3000,
+        ROW_SIZE = 400,
+        SIZE = ROWS * ROW_SIZE
+    };
+    gpustage *connection = connection_of(state);
+    AUTO_PLACE table = place_create(connection, PLACE_HOST, SIZE);
+    AUTO_PLACE out = place_create(connection, PLACE_GPU, SIZE);
+    uint64_t seed = 3;
+    AUTO_FREE char *bytes = random_bytes(&seed, SIZE);
+    AUTO_FREE char *expected = malloc(SIZE);
+    struct gpustage_buffer_info info;
+    uint64_t rows[ROWS / 2];
+
+    for (size_t i = 0; i < COUNT_OF(rows); i++)
+        rows[i] = random_below(&seed, ROWS - 1);
+    place_write(&table, 0, bytes, SIZE);
+    refused(gpustage_buffer_keep_hot(table.buffer, ROW_SIZE, rows, 500), -EINVAL, "not frozen");
+    ok(gpustage_buffer_freeze(table.buffer));
+    refused(gpustage_buffer_keep_hot(table.buffer, ROW_SIZE, (uint64_t[]){1, ROWS}, 2), -ERANGE,
+            "entry 1");
+    ok(gpustage_buffer_keep_hot(table.buffer, ROW_SIZE, rows, 500));
+    ok(gpustage_buffer_keep_hot(table.buffer, ROW_SIZE, rows, 500));
+    refused(gpustage_buffer_keep_hot(table.buffer, ROW_SIZE, rows, 499), -EEXIST, "other rows");
+    gpustage_buffer_get_info(table.buffer, &info);
+    assert_int_equal(info.hot_rows, 500);
+
+    /* With an offset or another row size, the same numbers mean other bytes. */
+    for (unsigned i = 0; i < WAYS * 4 * 3; i++) {
+        uint64_t offset = i % 3 == 1 ? ROW_SIZE : 0;
+        uint64_t size = i % 3 == 2 ? ROW_SIZE / 2 : ROW_SIZE;
+        struct gpustage_transfer gather = {
+            .operation = GPUSTAGE_GATHER,
+            .to = whole(&out),
+            .from = place_region(&table, offset, 0),
+            .list = {.data = rows, .size = sizeof rows},
+            .count = COUNT_OF(rows),
+            .row_size = size,
+            .index_size = sizeof *rows,
+            .route = i / 3 % 4,
+        };
+        for (size_t n = 0; n < COUNT_OF(rows); n++)
+            memcpy(expected + n * size, bytes + offset + rows[n] * size, size);
+        ok(run_by(i / 12, connection, gather));
+        assert_holds(&out, expected, COUNT_OF(rows) * size);
+    }
+}
+
+/* Breaks the rule on purpose, as nothing else shows where a row came from. */
+static void test_hot_rows_come_from_the_gpu(void **state) {
+    gpustage *connection = connection_of(state);
+    AUTO_PLACE table = place_create(connection, PLACE_HOST, 16);
+    AUTO_PLACE out = place_create(connection, PLACE_GPU, 16);
+    uint64_t rows[] = {1, 0};
+
+    place_write(&table, 0, "old row0old row1", 16);
+    ok(gpustage_buffer_freeze(table.buffer));
+    ok(gpustage_buffer_keep_hot(table.buffer, 8, rows, 1));
+    place_write(&table, 0, "new row0new row1", 16);
+    for (enum way way = 0; way < WAYS; way++) {
+        place_write(&out, 0, "................", 16);
+        ok(run_by(way, connection,
+                  (struct gpustage_transfer){.operation = GPUSTAGE_GATHER,
+                                             .to = whole(&out),
+                                             .from = whole(&table),
+                                             .list = {.data = rows, .size = sizeof rows},
+                                             .count = 2,
+                                             .row_size = 8,
+                                             .index_size = 8,
+                                             .route = GPUSTAGE_ROUTE_KERNEL}));
+        assert_holds(&out, "old row1new row0", 16);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        DAEMON_TEST(test_every_combination_by_ticket),
+        DAEMON_TEST(test_every_combination_on_a_stream),
+        DAEMON_TEST(test_large_transfers),
+        DAEMON_TEST(test_transfers_take_effect_in_order),
+        DAEMON_TEST(test_hot_rows_give_the_same_bytes),
+        DAEMON_TEST(test_hot_rows_come_from_the_gpu),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
