@@ -71,9 +71,9 @@ def test_a_member_cannot_remove_another_user_s_buffer(managed):
     daemon = managed(gpu="host")
     create_buffer(daemon, "theirs")
     for request, code in [
-        ({"op": "buffer-remove", "name": "theirs"}, "EPERM"),
-        ({"op": "buffer-create", "name": "own", "size": 1}, None),
-        ({"op": "buffer-remove", "name": "own"}, None),
+        ({"op": "buffer.remove", "name": "theirs"}, "EPERM"),
+        ({"op": "buffer.create", "name": "own", "size": 1}, None),
+        ({"op": "buffer.remove", "name": "own"}, None),
     ]:
         daemon.restart()
         assert json.loads(request_as(daemon, MEMBER, request).stdout).get("code") == code

@@ -15,21 +15,21 @@ def test_buffers_and_their_clients_outlive_restarts(managed):
     daemon = managed()
     for memory in ("host", "gpu"):
         create_buffer(daemon, memory, memory, TEXT)
-    assert daemon.request({"op": "buffer-freeze", "name": "host"}) == {}
+    assert daemon.request({"op": "buffer.freeze", "name": "host"}) == {}
     create_buffer(daemon, "busy")
     hauler = Hauler(daemon, "busy")
     hauler.works()
-    before = daemon.request({"op": "buffer-list"})["buffers"]
+    before = daemon.request({"op": "buffer.list"})["buffers"]
 
     for number in (signal.SIGKILL, signal.SIGTERM):
         daemon.restart(number)
         hauler.works()
-        after = daemon.request({"op": "buffer-list"})["buffers"]
+        after = daemon.request({"op": "buffer.list"})["buffers"]
         assert sorted(after, key=str) == sorted(before, key=str)
         assert (
             read_buffer(daemon, "host", len(TEXT)) == read_buffer(daemon, "gpu", len(TEXT)) == TEXT
         )
-    assert daemon.request({"op": "buffer-write", "name": "host", "data": "00"})["code"] == "EROFS"
+    assert daemon.request({"op": "buffer.write", "name": "host", "data": "00"})["code"] == "EROFS"
     assert daemon.status()["problems"] == []
     hauler.stop()
 
@@ -55,7 +55,7 @@ def test_a_buffer_of_another_layout_is_reported_and_left(managed):
     os.pwrite(state, struct.pack("Q", 999), 0)
     daemon.start()
     assert "999" in daemon.status()["problems"][0]
-    assert daemon.request({"op": "buffer-list"})["buffers"] == []
+    assert daemon.request({"op": "buffer.list"})["buffers"] == []
     eventually(lambda: list(daemon.stored()) == ["board"])
 
 
@@ -64,9 +64,9 @@ def test_a_busy_buffer_is_removed_and_keeps_its_quota_until_it_is_closed(managed
     create_buffer(daemon, "busy")
     hauler = Hauler(daemon, "busy")
     hauler.works()
-    assert daemon.request({"op": "buffer-remove", "name": "busy"}) == {}
+    assert daemon.request({"op": "buffer.remove", "name": "busy"}) == {}
 
-    again = {"op": "buffer-create", "name": "busy", "size": 1, "memory": "gpu"}
+    again = {"op": "buffer.create", "name": "busy", "size": 1, "memory": "gpu"}
     for _ in range(2):
         hauler.works()
         assert daemon.request(again)["code"] == "EDQUOT"
@@ -88,11 +88,11 @@ def test_a_quota_holds_across_a_restart_and_is_refunded(managed, limit, memory):
     daemon = managed(limit + "\n", gpu="host")
     for name in ("a", "b"):
         create_buffer(daemon, name, memory)
-    third = {"op": "buffer-create", "name": "c", "size": 1, "memory": memory}
+    third = {"op": "buffer.create", "name": "c", "size": 1, "memory": memory}
     for _ in range(2):
         answer = daemon.request(third)
         assert answer["code"] == "EDQUOT"
         assert limit in answer["error"]
         daemon.restart()
-    assert daemon.request({"op": "buffer-remove", "name": "a"}) == {}
+    assert daemon.request({"op": "buffer.remove", "name": "a"}) == {}
     eventually(lambda: "error" not in daemon.request(third))

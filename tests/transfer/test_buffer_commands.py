@@ -150,6 +150,6 @@ def test_a_killed_load_leaves_no_buffer(daemon, options):
     load.stdin.write("the first few bytes")
     load.stdin.flush()
     eventually(lambda: [buffer["state"] for buffer in buffers(daemon)] == ["filling"])
-    assert daemon.request({"op": "buffer-read", "name": "a"})["code"] == "EAGAIN"
+    assert daemon.request({"op": "buffer.read", "name": "a"})["code"] == "EAGAIN"
     load.kill()
     eventually(lambda: not daemon.status()["buffers"])

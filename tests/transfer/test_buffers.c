@@ -91,7 +91,7 @@ static void *await_table(void *argument) {
 }
 
 static uint64_t table_waiters(gpustage *connection) {
-    AUTO_JSON json_t *reply = ask(connection, "{\"op\": \"buffer-list\"}");
+    AUTO_JSON json_t *reply = ask(connection, "{\"op\": \"buffer.list\"}");
     uint64_t count = 0;
 
     ok(field_number(json_array_get(json_object_get(reply, "buffers"), 0), "waiters", REQUIRED,

@@ -42,7 +42,7 @@ def test_the_documented_examples(start_daemon):
 @pytest.mark.skipif(not shutil.which("nngcat"), reason="needs nngcat")
 def test_nngcat(start_daemon):
     daemon = start_daemon(gpu="host")
-    request = json.dumps({"op": "buffer-create", "name": "a", "size": 3})
+    request = json.dumps({"op": "buffer.create", "name": "a", "size": 3})
     url = f"ipc://{daemon.directory}/control"
     answer = run("nngcat", "--req", "--dial", url, "--data", request, "--raw").stdout
     assert json.loads(answer)["size"] == 3
@@ -54,8 +54,8 @@ def test_random_requests_against_a_model(start_daemon):
     size = 6000
     model = {name: bytearray(chance.randbytes(size)) for name in ("host", "gpu", "gpu2")}
     for name, contents in model.items():
-        succeed(daemon, "buffer-create", name=name, size=size, memory=name.rstrip("2"))
-        succeed(daemon, "buffer-write", name=name, data=contents.hex().upper())
+        succeed(daemon, "buffer.create", name=name, size=size, memory=name.rstrip("2"))
+        succeed(daemon, "buffer.write", name=name, data=contents.hex().upper())
 
     for step in range(48):
         to, source = chance.sample(sorted(model), 2)
@@ -76,28 +76,28 @@ def test_random_requests_against_a_model(start_daemon):
         assert answer["bytes"] == sum(length for _, _, length in ranges)
         for a, b, length in ranges:
             model[to][to_at + a : to_at + a + length] = model[source][from_at + b :][:length]
-        assert succeed(daemon, "buffer-read", name=to)["data"] == model[to].hex()
+        assert succeed(daemon, "buffer.read", name=to)["data"] == model[to].hex()
 
 
 def test_bad_requests(start_daemon):
     daemon = start_daemon(gpu="host")
-    succeed(daemon, "buffer-create", name="a", size=2 << 20)
-    succeed(daemon, "buffer-create", name="b", size=16, dtype="float32")
+    succeed(daemon, "buffer.create", name="a", size=2 << 20)
+    succeed(daemon, "buffer.create", name="b", size=16, dtype="float32")
     ends = {"to": "a", "from": "b"}
     for op, fields, code, cause in [
-        ("buffer-create", {"size": 1}, "EINVAL", '"name" is missing'),
-        ("buffer-create", {"name": "c"}, "EINVAL", '"size" is missing'),
-        ("buffer-create", {"name": "c", "size": 1, "memory": "disk"}, "EINVAL", "disk"),
-        ("buffer-create", {"name": "c", "size": 1, "once": True}, "EINVAL", "libgpustage"),
-        ("buffer-create", {"name": "c", "dtype": "u1", "shape": [-1]}, "EINVAL", "whole numbers"),
-        ("buffer-open", {"name": "a", "handle": 1}, "EINVAL", "libgpustage"),
-        ("buffer-write", {"name": "a", "data": "abc"}, "EINVAL", "two hex digits"),
-        ("buffer-write", {"name": "a", "data": "0g"}, "EINVAL", "two hex digits"),
-        ("buffer-write", {"name": "b", "data": "0000", "offset": 15}, "ERANGE", "2 bytes"),
-        ("buffer-read", {"name": "a"}, "EMSGSIZE", "inline"),
-        ("buffer-read", {"name": "b", "offset": 17}, "ERANGE", "buffer b"),
-        ("buffer-read", {"name": "c"}, "ENOENT", "no buffer c"),
-        ("buffer-keep-hot", {"name": "b", "rows": [0]}, "EINVAL", "not frozen"),
+        ("buffer.create", {"size": 1}, "EINVAL", '"name" is missing'),
+        ("buffer.create", {"name": "c"}, "EINVAL", '"size" is missing'),
+        ("buffer.create", {"name": "c", "size": 1, "memory": "disk"}, "EINVAL", "disk"),
+        ("buffer.create", {"name": "c", "size": 1, "once": True}, "EINVAL", "libgpustage"),
+        ("buffer.create", {"name": "c", "dtype": "u1", "shape": [-1]}, "EINVAL", "whole numbers"),
+        ("buffer.open", {"name": "a", "handle": 1}, "EINVAL", "libgpustage"),
+        ("buffer.write", {"name": "a", "data": "abc"}, "EINVAL", "two hex digits"),
+        ("buffer.write", {"name": "a", "data": "0g"}, "EINVAL", "two hex digits"),
+        ("buffer.write", {"name": "b", "data": "0000", "offset": 15}, "ERANGE", "2 bytes"),
+        ("buffer.read", {"name": "a"}, "EMSGSIZE", "inline"),
+        ("buffer.read", {"name": "b", "offset": 17}, "ERANGE", "buffer b"),
+        ("buffer.read", {"name": "c"}, "ENOENT", "no buffer c"),
+        ("buffer.keep_hot", {"name": "b", "rows": [0]}, "EINVAL", "not frozen"),
         ("copy", ends | {"route": "fast"}, "EINVAL", "fast"),
         ("copy", ends | {"to_offset": 2**63 - 1}, "ERANGE", "destination"),
         ("copy", {"to": "a", "from": "a", "to_offset": 1, "size": 2}, "EINVAL", "overlap"),
@@ -112,7 +112,7 @@ def test_bad_requests(start_daemon):
         answer = daemon.request({"op": op, **fields})
         assert answer.get("code") == code, (op, fields, answer)
         assert cause in answer["error"]
-    assert succeed(daemon, "buffer-read", name="a", size=1 << 20)["data"] == "00" * (1 << 20)
+    assert succeed(daemon, "buffer.read", name="a", size=1 << 20)["data"] == "00" * (1 << 20)
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as other users")
@@ -127,18 +127,18 @@ def test_only_the_creator_or_an_administrator_removes(start_daemon):
         answer = run(program, daemon.directory / "control", input=request, **identity)
         return json.loads(answer.stdout).get("code")
 
-    assert [code(60001, "buffer-create", name, size=1) for name in "abc"] == [None, None, "EDQUOT"]
-    assert code(60002, "buffer-create", "c", size=1) is None
-    assert code(60002, "buffer-read", "a") is None
-    assert code(60002, "buffer-freeze", "a") == code(60002, "buffer-remove", "a") == "EPERM"
-    assert code(60001, "buffer-remove", "a") is code(0, "buffer-remove", "b") is None
+    assert [code(60001, "buffer.create", name, size=1) for name in "abc"] == [None, None, "EDQUOT"]
+    assert code(60002, "buffer.create", "c", size=1) is None
+    assert code(60002, "buffer.read", "a") is None
+    assert code(60002, "buffer.freeze", "a") == code(60002, "buffer.remove", "a") == "EPERM"
+    assert code(60001, "buffer.remove", "a") is code(0, "buffer.remove", "b") is None
 
 
 @pytest.mark.once
 def test_the_transfer_thread_sleeps_when_idle(start_daemon):
     daemon = start_daemon(gpu="host")
-    succeed(daemon, "buffer-create", name="a", size=1)
-    succeed(daemon, "buffer-read", name="a")
+    succeed(daemon, "buffer.create", name="a", size=1)
+    succeed(daemon, "buffer.read", name="a")
     tasks = Path(f"/proc/{daemon.process.pid}/task").iterdir()
     (thread,) = [task for task in tasks if (task / "comm").read_text() == "transfers\n"]
 

@@ -28,8 +28,8 @@ def names(daemon):
 def assert_removal_leaves_nothing(daemon, *expected):
     eventually(lambda: names(daemon) == list(expected))
     for name in expected:
-        assert daemon.request({"op": "buffer-read", "name": name})["data"] == b"row0row1".hex()
-        assert daemon.request({"op": "buffer-write", "name": name, "data": "00"})["code"] == "EROFS"
+        assert daemon.request({"op": "buffer.read", "name": name})["data"] == b"row0row1".hex()
+        assert daemon.request({"op": "buffer.write", "name": name, "data": "00"})["code"] == "EROFS"
         daemon.ctl("buffer", "remove", name)
     eventually(lambda: list(daemon.stored()) == ["board"])
     assert daemon.status()["problems"] == []

@@ -36,7 +36,7 @@ static int list(struct invocation *invocation) {
     const json_t *buffer;
     size_t i;
 
-    TRY(invocation_request(invocation, json_pack("{s:s}", "op", "buffer-list"), &reply));
+    TRY(invocation_request(invocation, json_pack("{s:s}", "op", "buffer.list"), &reply));
     if (option_text(invocation, "json")) {
         json_dumpf(reply, stdout, JSON_INDENT(2));
         putchar('\n');

@@ -226,7 +226,7 @@ static int load(struct invocation *invocation) {
         return gpustage_buffer_freeze(buffer);
     return invocation_request(
         invocation,
-        json_pack("{s:s, s:s}", "op", "buffer-publish", "name", invocation->operands[0]), NULL);
+        json_pack("{s:s, s:s}", "op", "buffer.publish", "name", invocation->operands[0]), NULL);
 }
 
 const struct command buffer_load_command = {

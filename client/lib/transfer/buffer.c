@@ -30,7 +30,7 @@ void buffer_free(gpustage_buffer *buffer) {
 /* Leaves the present error alone, since it is also the clean-up after one. */
 int buffer_close_own(gpustage_buffer *buffer) {
     gpustage *connection = buffer->connection;
-    json_t *request = request_about(buffer, "buffer-close");
+    json_t *request = request_about(buffer, "buffer.close");
     char error[ERROR_MAX];
 
     snprintf(error, sizeof error, "%s", error_message());
@@ -115,7 +115,7 @@ static int create(gpustage *connection, const char *name, const struct gpustage_
                     info->dimensions);
     memcpy(spec.shape, info->shape, sizeof spec.shape);
     memcpy(spec.dtype, info->dtype, sizeof spec.dtype - 1);
-    TRY(named_request("buffer-create", name, &request));
+    TRY(named_request("buffer.create", name, &request));
     TRY(buffer_spec_write(request, &spec));
     if (once)
         TRY(field_set(request, "once", json_true()));
@@ -155,7 +155,7 @@ int gpustage_buffer_open(gpustage *connection, const char *name, int timeout_ms,
 
     *buffer = NULL;
     TRY(check_process());
-    TRY(named_request("buffer-open", name, &request));
+    TRY(named_request("buffer.open", name, &request));
     return hand_out(acquire(connection, request, timeout_ms, buffer), connection);
 }
 
@@ -163,7 +163,7 @@ int gpustage_buffer_remove(gpustage *connection, const char *name) {
     json_t *request;
 
     TRY(check_process());
-    TRY(named_request("buffer-remove", name, &request));
+    TRY(named_request("buffer.remove", name, &request));
     return connection_call(connection, request, CALL_REPEATABLE, NULL, NULL);
 }
 
@@ -228,7 +228,7 @@ static int finish_own_work(gpustage_buffer *buffer) {
 int gpustage_buffer_freeze(gpustage_buffer *buffer) {
     TRY(check_process());
     TRY(finish_own_work(buffer));
-    return connection_call(buffer->connection, request_about(buffer, "buffer-freeze"),
+    return connection_call(buffer->connection, request_about(buffer, "buffer.freeze"),
                            CALL_REPEATABLE, NULL, NULL);
 }
 
@@ -242,7 +242,7 @@ int gpustage_buffer_keep_hot(gpustage_buffer *buffer, uint64_t row_size, const u
     TRY(buffer_create_own(buffer->connection, count * sizeof *rows, &list));
     if (count)
         memcpy(list->memory->base, rows, count * sizeof *rows);
-    AUTO_JSON json_t *request = request_about(buffer, "buffer-keep-hot");
+    AUTO_JSON json_t *request = request_about(buffer, "buffer.keep_hot");
     TRY(field_set_number(request, "row_size", row_size));
     TRY(field_set_number(request, "rows_handle", list->handle));
     return connection_call(buffer->connection, TAKE(request), CALL_REPEATABLE, NULL, NULL);
@@ -254,7 +254,7 @@ static int map_hot_rows(gpustage_buffer *buffer) {
     struct device *device;
 
     TRY(connection_device(buffer->connection, &device));
-    TRY(connection_call(buffer->connection, request_about(buffer, "buffer-map-hot"),
+    TRY(connection_call(buffer->connection, request_about(buffer, "buffer.map_hot"),
                         CALL_REPEATABLE, NULL, &fds));
     if (!fds.count)
         return fail(-EMFILE, "this process has run out of descriptors");

@@ -69,7 +69,7 @@ static int queue_open(gpustage *connection) {
     pthread_mutex_init(&queue->lock, NULL);
     TRY(staging_create(&queue->staging));
 
-    TRY(connection_call(connection, json_pack("{s:s}", "op", "queue-open"), CALL_REPEATABLE, &reply,
+    TRY(connection_call(connection, json_pack("{s:s}", "op", "queue.open"), CALL_REPEATABLE, &reply,
                         &fds));
     int r = map(queue, reply, &fds);
     descriptors_close(&fds);
