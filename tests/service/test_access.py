@@ -5,7 +5,6 @@ import itertools
 import json
 import os
 import resource
-import shutil
 import socket
 import struct
 
@@ -22,7 +21,9 @@ needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as 
 def as_user(daemon, user, program, *words, **options):
     """Runs a copy of one of our programs, since the build may be closed to other users."""
     daemon.base.chmod(0o755)
-    copy = shutil.copy(BUILD / program, daemon.base)
+    copy = daemon.base / (BUILD / program).name
+    if not copy.exists():
+        run("install", BUILD / program, copy)
     identity = {"user": user, "group": user, "extra_groups": [os.getegid()] * (user == MEMBER)}
     return run(copy, *words, env=daemon.environment, cwd="/", check=False, **identity, **options)
 

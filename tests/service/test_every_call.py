@@ -15,6 +15,7 @@ from streams import (
     feeds,
     holdings,
     make_faulty,
+    read_buffer,
     spawn_crowd,
     start_streams,
 )
@@ -61,6 +62,26 @@ def test_any_call_may_fail_while_the_daemon_adopts(faulty):
     daemon.start()
     assert "Sanitizer" not in daemon.log.read_text()
     assert stream.settle()["runs_aborted"] == 0
+
+
+def test_any_call_may_fail_while_the_daemon_adopts_buffers(faulty):
+    daemon, plan = faulty("")
+    create_buffer(daemon, "kept", "host", b"kept")
+    create_buffer(daemon, "busy")
+    hauler = Hauler(daemon, "busy")
+    hauler.works()
+    hauler.process.send_signal(signal.SIGSTOP)  # or there would be no end to the calls
+    daemon.kill()
+    for _ in every_call(plan):
+        ready = daemon.launch()
+        plan.disarm()
+        assert ready or daemon.process.wait() == 1, daemon.log.read_text()[-2000:]
+        daemon.kill()
+    daemon.start()
+    assert read_buffer(daemon, "kept", 4) == b"kept"
+    hauler.process.send_signal(signal.SIGCONT)
+    hauler.works()
+    hauler.stop()
 
 
 def test_any_call_may_fail_while_a_client_makes_buffers_and_copies(faulty):
@@ -127,6 +148,7 @@ def revive(daemon, plan):
     daemon.restart()
 
 
+@pytest.mark.once
 def test_the_daemon_may_die_at_any_call_while_a_client_comes_and_goes(faulty):
     daemon, plan = faulty(feeds("dma"))
     idle = set(daemon.stored())
@@ -138,6 +160,7 @@ def test_the_daemon_may_die_at_any_call_while_a_client_comes_and_goes(faulty):
         assert not daemon.feed("dma")["has_producer"]
 
 
+@pytest.mark.once
 @pytest.mark.parametrize("verb", ["add", "remove"])
 def test_a_feed_is_whole_or_gone_wherever_the_daemon_dies(faulty, verb):
     daemon, plan = faulty("")

@@ -21,7 +21,7 @@ def test_nothing_is_lost_when_the_disk_fills(start_daemon, tmp_path):
     private = ("unshare", "--map-root-user", "--mount")
     if run(*private, "mount", "-t", "tmpfs", "small", tmp_path, check=False).returncode != 0:
         pytest.skip("cannot mount a small disk here")
-    daemon = start_daemon("[feed f]\nring-size = 512K\nreaders = archive\n")
+    daemon = start_daemon("[feed f]\nring-size = 512K\nreaders = archive\n", gpu="host")
     data = random.Random(1).randbytes(60 * PAGE + 123)
     (tmp_path / "input").write_bytes(data)
     (tmp_path / "small").mkdir()

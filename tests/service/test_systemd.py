@@ -162,6 +162,24 @@ def test_the_template_runs_a_second_daemon(host):
 
 
 @pytest.mark.guest
+def test_verbs_and_udp_work_in_the_sandbox(host):
+    common = "ring-size = 2M\nslots = 16\nreaders = r\n"
+    config = f"gpu = host\n[feed out]\n{common}"
+    config += f"[feed rdma]\n{common}source = rdma\nlisten = 192.0.2.1:7471\nallow = 192.0.2.0/24\n"
+    config += f"[feed udp]\n{common}source = udp\nlisten = 127.0.0.1:5000\npage-size = 6\n"
+    host.write(CONFIG, config)
+    received = host.run("""
+        systemctl restart gpustaged
+        gpustagectl generate out --bytes 1M >&2
+        gpustagectl send out rdma://192.0.2.1:7471 --reader r --runs 1 >&2
+        gpustagectl verify rdma --reader r >&2
+        echo hello >/dev/udp/127.0.0.1/5000
+        gpustagectl record udp - --reader r --bytes 6
+    """)
+    assert received.stdout == "hello\n"
+
+
+@pytest.mark.guest
 def test_systemd_finds_no_fault_in_the_units(installed):
     units = "gpustaged.service gpustaged@a.service gpustage-devices.service"
     result = installed.run(f"systemd-analyze verify --recursive-errors=no --man=no {units}")
