@@ -13,7 +13,7 @@ np = pytest.importorskip("numpy")
 
 @pytest.fixture
 def daemon(start_daemon):
-    return start_daemon()
+    return start_daemon(gpu="host")
 
 
 def buffers(daemon):
@@ -65,11 +65,12 @@ def test_headers_of_other_versions_and_writers(daemon):
         assert np.array_equal(round_trip(daemon, contents), array)
 
 
-@pytest.mark.parametrize("where", [[], ["--gpu"]])
-@pytest.mark.parametrize("order", "CF")
-def test_a_file_of_several_stretches(daemon, where, order):
-    array = np.arange(100_003 * 101, dtype="u4").reshape((-1, 101), order=order)
-    assert np.array_equal(round_trip(daemon, npy(array), *where), array)
+def test_a_file_of_several_stretches(start_daemon):
+    daemon = start_daemon()
+    for order in "CF":
+        array = np.arange(100_003 * 101, dtype="u4").reshape((-1, 101), order=order)
+        assert np.array_equal(round_trip(daemon, npy(array)), array)
+        assert np.array_equal(round_trip(daemon, npy(array), "--gpu"), array)
 
 
 def test_raw_files_and_pipes(daemon):

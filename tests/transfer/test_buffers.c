@@ -44,9 +44,10 @@ static int play(const char *directory, const char *part) {
         ok(gpustage_buffer_data(table, (void **)&data));
         memset(data, 1, 100);
     } else {
+        const char *name = strcmp(part, "flood") == 0 ? NULL : part;
         struct place gpu = {.kind = PLACE_GPU};
         struct place host = place_create(connection, PLACE_HOST, FLOOD_SIZE);
-        ok(gpustage_buffer_create(connection, NULL, &(struct gpustage_buffer_info){FLOOD_SIZE, 1},
+        ok(gpustage_buffer_create(connection, name, &(struct gpustage_buffer_info){FLOOD_SIZE, 1},
                                   &gpu.buffer));
         for (unsigned i = 0; i < 2; i++)
             refused(gpustage_transfer_wait(connection, start_endless(connection, &gpu, &host), 0),
@@ -301,6 +302,37 @@ static void test_turns_beside_a_huge_transfer_whose_client_is_killed(void **stat
     ok(run_by(WAY_TICKET, connection, copy_of(whole(&gpu), whole(&host), MIB)));
 }
 
+static void *freeze(void *buffer) {
+    ok(gpustage_buffer_freeze(buffer));
+    return NULL;
+}
+
+static void test_a_freeze_waits_for_other_clients_writes(void **state) {
+    gpustage *connection = connection_of(state);
+    AUTO_PLACE host = place_create(connection, PLACE_HOST, 8);
+    pid_t other = start_other(state, "flooded");
+    struct gpustage_buffer_info info;
+    gpustage_buffer *flooded;
+    pthread_t thread;
+
+    ok(gpustage_buffer_open(connection, "flooded", 0, &flooded));
+    struct gpustage_transfer write = copy_of((struct gpustage_region){flooded}, whole(&host), 8);
+    /* Two turns of ours have one of the other's between them, in which its writes start. */
+    ok(run_by(WAY_TICKET, connection, write));
+    ok(run_by(WAY_TICKET, connection, write));
+    assert_int_equal(pthread_create(&thread, NULL, freeze, flooded), 0);
+    eventually(run_by(WAY_TICKET, connection, write) == -EROFS);
+    assert_int_equal(status_count(connection, "clients"), 2);
+    gpustage_buffer_get_info(flooded, &info);
+    assert_false(info.frozen);
+
+    kill_other(other);
+    pthread_join(thread, NULL);
+    gpustage_buffer_get_info(flooded, &info);
+    assert_true(info.frozen);
+    ok(gpustage_buffer_close(flooded));
+}
+
 static bool readable(int fd, int timeout_ms) {
     return poll(&(struct pollfd){fd, POLLIN, 0}, 1, timeout_ms) > 0;
 }
@@ -442,6 +474,7 @@ static void test_a_daemon_that_stops_ends_its_transfers(void **state) {
 
     refused(gpustage_transfer_wait(daemon->connection, ticket, 20), -ETIMEDOUT, "not ended");
     kill(daemon->pid, SIGTERM);
+    eventually(gpustage_transfer_wait(daemon->connection, ticket, 0) == -ECONNRESET);
     refused(gpustage_transfer_wait(daemon->connection, ticket, PATIENCE_MS), -ECONNRESET,
             "stopped");
 }
@@ -454,6 +487,7 @@ int main(int argc, char **argv) {
         DAEMON_TEST(test_waits_end_with_removal_signals_and_giving_up),
         cmocka_unit_test(test_memory_that_runs_out),
         DAEMON_TEST(test_turns_beside_a_huge_transfer_whose_client_is_killed),
+        DAEMON_TEST(test_a_freeze_waits_for_other_clients_writes),
         DAEMON_TEST(test_tickets),
         DAEMON_TEST(test_closing_and_freezing_wait_for_transfers),
         DAEMON_TEST(test_threads_share_a_connection),

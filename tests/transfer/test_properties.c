@@ -1,5 +1,6 @@
 /* Every operation, route, kind of memory and way in, against memcpy. */
 #include <stdio.h>
+#include <sys/mman.h>
 
 #include "tests/transfer/places.h"
 
@@ -215,6 +216,52 @@ static void test_transfers_take_effect_in_order(void **state) {
     assert_holds(&gpu, model + MIB, MIB);
 }
 
+/* A machine with a GPU has room for a real buffer. Elsewhere the table is a sparse mapping. */
+static void test_a_table_past_4_gib(void **state) {
+    enum {
+        ROW_SIZE = 400
+    };
+    const size_t size = 4 * GIB + MIB;
+    gpustage *connection = connection_of(state);
+    bool real = strcmp(test_gpu(), "host") != 0;
+    struct place table = {connection, PLACE_MALLOC, .size = size};
+    AUTO_PLACE gpu = place_create(connection, PLACE_GPU, 3 * ROW_SIZE);
+    int32_t rows[] = {(int32_t)(size / ROW_SIZE - 1), 4 * GIB / ROW_SIZE, 0};
+    uint64_t seed = 4;
+
+    if (real)
+        table = place_create(connection, PLACE_HOST, size);
+    else
+        table.data = mmap(NULL, size, PROT_READ | PROT_WRITE,
+                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    assert_true(table.data != MAP_FAILED);
+    for (unsigned i = 0; i < WAYS * 4; i++) {
+        AUTO_FREE char *bytes = random_bytes(&seed, gpu.size);
+        struct gpustage_transfer transfer = {
+            .operation = GPUSTAGE_SCATTER,
+            .to = whole(&table),
+            .from = whole(&gpu),
+            .list = {.data = rows, .size = sizeof rows},
+            .count = COUNT_OF(rows),
+            .row_size = ROW_SIZE,
+            .index_size = sizeof *rows,
+            .route = i / WAYS,
+        };
+        place_write(&gpu, 0, bytes, gpu.size);
+        ok(run_by(i % WAYS, connection, transfer));
+        for (size_t n = 0; n < COUNT_OF(rows); n++)
+            assert_memory_equal(table.data + (size_t)rows[n] * ROW_SIZE, bytes + n * ROW_SIZE,
+                                ROW_SIZE);
+        place_write(&gpu, 0, (char[3 * ROW_SIZE]){0}, gpu.size);
+        transfer.operation = GPUSTAGE_GATHER;
+        transfer.to = whole(&gpu);
+        transfer.from = whole(&table);
+        ok(run_by(i % WAYS, connection, transfer));
+        assert_holds(&gpu, bytes, gpu.size);
+    }
+    ok(real ? gpustage_buffer_close(table.buffer) : munmap(table.data, size));
+}
+
 static void test_hot_rows_give_the_same_bytes(void **state) {
     enum {
         ROWS = 3000,
@@ -296,6 +343,7 @@ int main(void) {
         DAEMON_TEST(test_every_combination_on_a_stream),
         DAEMON_TEST(test_large_transfers),
         DAEMON_TEST(test_transfers_take_effect_in_order),
+        DAEMON_TEST(test_a_table_past_4_gib),
         DAEMON_TEST(test_hot_rows_give_the_same_bytes),
         DAEMON_TEST(test_hot_rows_come_from_the_gpu),
     };

@@ -19,7 +19,8 @@ struct input {
     size_t start_size, start_used; /* bytes that were read to tell the format */
     struct npy_header header;      /* a raw file's has the size 0 */
     size_t swap;
-    char *mapped; /* a file in Fortran order, which is read out of order */
+    char *mapped;      /* a file in Fortran order, which is read out of order */
+    uint64_t row_size; /* of that file, since a stretch has whole rows; else 1 */
 };
 
 static void input_free(struct input *input) {
@@ -147,11 +148,8 @@ static int describe(struct input *input, const struct invocation *invocation, co
     if (mapped == MAP_FAILED)
         return fail_errno("cannot map it");
     input->mapped = mapped;
+    input->row_size = header->spec.size / header->spec.shape[0];
     return 0;
-}
-
-static uint64_t row_size(const struct input *input) {
-    return input->header.spec.size / input->header.spec.shape[0];
 }
 
 static int read_stretch(struct input *input, uint64_t at, size_t size, char *to) {
@@ -159,7 +157,7 @@ static int read_stretch(struct input *input, uint64_t at, size_t size, char *to)
 
     if (input->mapped)
         order_from_fortran(&input->header.spec, input->mapped + input->header.size,
-                           at / row_size(input), (at + size) / row_size(input), to);
+                           at / input->row_size, (at + size) / input->row_size, to);
     else
         TRY(read_data(input, to, size, &done));
     if (done < size)
@@ -174,8 +172,7 @@ static int fill(struct input *input, gpustage *connection, gpustage_buffer *buff
     size_t more = 0;
     char *bytes;
 
-    TRY(passage_open(&passage, connection, buffer,
-                     input->mapped ? round_up(STRETCH, row_size(input)) : STRETCH));
+    TRY(passage_open(&passage, connection, buffer, round_up(STRETCH, input->row_size)));
     progress_begin(&progress, "loading", passage.size);
     for (uint64_t at = 0; at < passage.size; at += passage.stretch) {
         TRY(passage_await(&passage, at, &bytes));
@@ -215,6 +212,7 @@ static int load(struct invocation *invocation) {
     if (!input)
         return fail_memory();
     input->fd = -1;
+    input->row_size = 1;
     TRY(invocation_connect(invocation));
     catch_interrupts();
     if ((r = open_file(input, path)) < 0 || (r = describe(input, invocation, path)) < 0)

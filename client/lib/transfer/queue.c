@@ -103,8 +103,18 @@ static int nap(struct queue *queue, uint64_t ticket, uint64_t span) {
     return interrupted ? fail(-EINTR, "a signal ended the wait") : 0;
 }
 
+/* Looks only now and then, so that a loop of polls makes no system calls. */
+static bool daemon_gone(struct queue *queue, uint64_t now) {
+    if (now < word_load(&queue->look_again_at))
+        return false;
+    if (connection_lost(queue->connection))
+        return true;
+    word_store(&queue->look_again_at, now + NAP_TIME);
+    return false;
+}
+
 /* Sets the bell for the next end. It rings only for those who may poll it. */
-static int time_out(struct queue *queue, uint64_t ticket) {
+static int time_out(struct queue *queue, uint64_t ticket, uint64_t now) {
     if (word_load(&queue->polled)) {
         int closed = bell_clear(queue->bell);
         word_add(&queue->page->alarm, 1);
@@ -112,7 +122,7 @@ static int time_out(struct queue *queue, uint64_t ticket) {
         if (has_ended(queue, ticket))
             return 0;
         TRY(closed);
-    } else if (connection_lost(queue->connection)) {
+    } else if (daemon_gone(queue, now)) {
         return fail(-ECONNRESET, "gpustaged has stopped");
     }
     return fail(-ETIMEDOUT, "the transfer has not ended yet");
@@ -124,10 +134,10 @@ int queue_await(struct queue *queue, uint64_t ticket, uint64_t deadline) {
         if (!start)
             start = now;
         if (now >= deadline)
-            return time_out(queue, ticket);
+            return time_out(queue, ticket, now);
         if (now - start < SPIN_TIME)
             spin_turn(now - start);
-        else if (now - start >= NAP_TIME && connection_lost(queue->connection))
+        else if (daemon_gone(queue, now))
             return fail(-ECONNRESET, "gpustaged has stopped");
         else
             TRY(nap(queue, ticket, MIN(deadline - now, NAP_TIME)));

@@ -11,7 +11,8 @@ struct queue {
     const struct queue_state *state;
     struct queue_page *page;
     int bell;
-    word_t polled; /* the caller has asked for the descriptor */
+    word_t polled;        /* the caller has asked for the descriptor */
+    word_t look_again_at; /* whether the daemon is still there */
 
     pthread_mutex_t lock;     /* of submitting, and of reading results */
     struct failure *failures; /* those whose entry has been used again, as a ring */
