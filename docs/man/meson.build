@@ -8,7 +8,7 @@ expand = find_program('expand.py')
 pages = {
   'gpustagectl.1': gpustagectl,
   'gpustage.3': files('../../client/lib/gpustage.h'),
-  'gpustage.conf.5': files('../configuration.md'),
+  'gpustage.conf.5': files('../configuration.md', '../sources.md', '../rdma.md'),
   'gpustaged.8': gpustaged,
 }
 foreach page, inputs : pages

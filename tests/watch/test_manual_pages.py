@@ -49,6 +49,20 @@ def test_every_option_of_the_daemon():
         assert option in (ROOT / "client/ctl/watch/completion/gpustaged.zsh").read_text()
 
 
+def test_every_config_key(tmp_path):
+    def choices(config, after):
+        (tmp_path / "config").write_text(config)
+        result = run(BUILD / "gpustaged", "-c", tmp_path / "config", "--check-config", check=False)
+        return re.split(", | or ", result.stderr.split(after)[1].strip())
+
+    keys = choices("unknown = 1\n", "the keys are ")
+    for source in choices("[feed a]\nsource = unknown\n", " is not "):
+        keys += choices(f"[feed a]\nsource = {source}\nunknown = 1\n", "the keys are ")
+    assert {"gpu", "slots", "sequence"} < set(keys)
+    entries = re.findall(r"^\\fB(.*?)\\fR", (PAGES / "gpustage.conf.5").read_text(), re.M)
+    assert set(keys) - set(", ".join(entries).replace("\\-", "-").split(", ")) == set()
+
+
 def test_every_exported_function():
     symbols = run("nm", "-D", "--defined-only", BUILD / "libgpustage.so").stdout
     functions = re.findall(r" T (gpustage_\w+)", symbols)

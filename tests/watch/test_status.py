@@ -1,6 +1,7 @@
 """status names each cause, and --check says whether there is one."""
 
 import json
+import os
 import re
 import signal
 import socket
@@ -135,6 +136,18 @@ def test_bad_reload(start_daemon):
     daemon.config.write_text(FEED + "colour = red\n")
     daemon.process.send_signal(signal.SIGHUP)
     assert "colour" in eventually(lambda: problems(daemon))[0]
+
+
+def test_kernel_s_drops_point_at_the_socket_buffer(start_daemon, port):
+    daemon = start_daemon(UDP.format(port) + "socket-buffer = 8K\n")
+    daemon.process.send_signal(signal.SIGSTOP)
+    os.waitpid(daemon.process.pid, os.WUNTRACED)
+    with socket.socket(type=socket.SOCK_DGRAM) as sender:
+        for number in range(500):
+            sender.sendto(struct.pack("<I", number) + bytes(1024), ("127.0.0.1", port))
+    daemon.process.send_signal(signal.SIGCONT)
+    dropped = eventually(lambda: daemon.feed("antenna")["packets_dropped_kernel"])
+    assert f"the kernel dropped: {dropped} (a socket buffer of 8K" in "\n".join(problems(daemon))
 
 
 def test_lossy_sender_is_blamed_and_the_sound_one_is_not(start_daemon, port):

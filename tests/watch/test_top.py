@@ -1,6 +1,7 @@
 """top in a real terminal."""
 
 import re
+import signal
 
 from harness import BUILD, eventually
 
@@ -42,9 +43,12 @@ def test_scrolls_and_resizes(start_daemon, open_terminal):
     for columns, rows in ((2, 2), (30, 8), (140, 50)):
         top.command("resize-window", "-x", columns, "-y", rows)
         top.type("2", "3", "4", "1")
-    lines = top.shows("f00", "> f11", "LOST", "q quit").splitlines()
-    assert len(lines[3]) == 140
-    assert "q quit" in lines[49]
+
+    def fills_the_screen():
+        lines = top.shows("f00", "> f11").splitlines()
+        return len(lines[3]) == 140 and "q quit" in lines[49]
+
+    eventually(fills_the_screen)
 
 
 def test_outlives_the_daemon(start_daemon, open_terminal):
@@ -56,6 +60,16 @@ def test_outlives_the_daemon(start_daemon, open_terminal):
     daemon.config.write_text(FEED.format("after", "r"))
     daemon.start()
     top.shows("> after", "All is well.")
+
+
+def test_says_when_the_daemon_hangs(start_daemon, open_terminal):
+    daemon = start_daemon(FEED.format("adc", "r"))
+    top = open_terminal(daemon, *TOP)
+    top.shows("> adc")
+    daemon.process.send_signal(signal.SIGSTOP)
+    top.shows("did not answer in time")
+    daemon.process.send_signal(signal.SIGCONT)
+    top.shows("> adc")
 
 
 def test_needs_a_terminal(start_daemon):

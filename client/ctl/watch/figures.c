@@ -154,6 +154,7 @@ const struct figure figures[] = {
     DETAIL("hot_rows", "Rows of it that are kept on the GPU"),
     DETAIL("uid", "The user whose quota it counts against"),
     DETAIL("handles", "How often clients have it open"),
+    DETAIL("waiters", "Clients that wait for it to be frozen"),
 #undef SCOPE
 
 #define SCOPE SCOPE_TRANSFER
