@@ -104,6 +104,8 @@ static int gpu_create(struct memory *memory) {
     memory->fd = fd;
     fcntl(fd, F_SETFD, FD_CLOEXEC);
     TRY(map_handle(memory, handle));
+    if (memory->flags & MEMORY_UNCLEARED)
+        return 0;
     TRY(DRIVER(cuMemsetD8Async, address_of(memory->base), 0, memory->size, CU_STREAM_PER_THREAD));
     return DRIVER(cuStreamSynchronize, CU_STREAM_PER_THREAD);
 }

@@ -32,7 +32,7 @@ struct gpustage {
 
     pthread_mutex_t transfer_lock; /* of making what follows, on first use */
     struct queue *_Atomic queue;
-    struct on_stream *on_stream; /* made on first use, under `device_lock` */
+    struct on_stream *on_stream;
 };
 
 /* Every public call starts with this. It fails in a forked child. */

@@ -7,16 +7,19 @@
 #define DMA_PIECE (256 * KIB)
 /* So few calls cost no more than a launch, or than waking the threads. */
 #define DMA_FEW 2
-/* The link moves a whole line for a smaller row than this, so packing wins if it has the threads.
+/*
+ * A kernel is slow at rows that are small and spread over a large table, and at unaligned ones.
+ * Packing wins there, given enough rows and threads.
  */
 #define PACK_ROW 128
-#define PACK_ROWS_LEAST TUNE("T_PACKROWS", 20000)
+#define PACK_TABLE_LEAST (4 * GIB)
+#define PACK_ROWS_LEAST 8192
 #define PACK_THREADS_LEAST 8
 /* So many SMs fill the link. Hot rows come faster than that. */
-#define LINK_SMS TUNE("T_SMS", 16)
-#define HOT_SMS TUNE("T_HOTSMS", 48)
-/* While a feed flows, so that the drain keeps its share of the link. */
-#define FLOWING_SMS TUNE("T_FLOWSMS", 2)
+#define LINK_SMS 16
+#define HOT_SMS 32
+/* While a feed flows. Two already leave the drain less than half of the link. */
+#define FLOWING_SMS 1
 
 /* A batch's ranges may lie: they only steer the choice here. Returns the bits of their alignment.
  */
@@ -77,21 +80,20 @@ static enum route choose_across(const struct engine *engine, const struct transf
     if (!table_on_host || engine->options.threads < PACK_THREADS_LEAST ||
         transfer->count < PACK_ROWS_LEAST)
         return ROUTE_KERNEL;
-    return transfer->row_size < PACK_ROW || alignment % 4 ? ROUTE_PACK : ROUTE_KERNEL;
+    bool spread = transfer->row_size < PACK_ROW && table_of(transfer)->size >= PACK_TABLE_LEAST;
+    return spread || alignment % 4 ? ROUTE_PACK : ROUTE_KERNEL;
 }
 
 static unsigned allowed_sms(const struct engine *engine, const struct transfer *transfer,
                             enum direction direction) {
-    const struct device *device = engine->device;
-    const word_t *flowing = engine->options.feeds_flowing;
-    unsigned sms = MIN(transfer->sms, device->sms);
+    unsigned sms = MIN(transfer->sms, engine->device->sms);
 
     if (transfer->route != ROUTE_KERNEL &&
         (transfer->route != ROUTE_AUTO || !engine->options.auto_kernels))
         return 0;
     if (direction == DIRECTION_WITHIN_GPU)
         return sms;
-    if (flowing && word_load(flowing))
+    if (gate_has_feeds(&engine->gates[direction]))
         return MIN(sms, FLOWING_SMS);
     return MIN(sms, transfer->hot ? HOT_SMS : LINK_SMS);
 }

@@ -11,7 +11,7 @@
 #define DMA_PIECES 32
 
 /* Two CPUs are left for the thread that waits for the transfer, and for a mover. */
-static unsigned default_threads(void) {
+unsigned engine_default_threads(void) {
     cpu_set_t allowed;
     int cpus =
         sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : THREADS_MAX;
@@ -26,7 +26,7 @@ int engine_create(struct device *device, const struct engine_options *options,
     engine->device = device;
     engine->options = *options;
     if (!options->threads)
-        engine->options.threads = TUNE("T_PACKERS", default_threads());
+        engine->options.threads = engine_default_threads();
     engine->gates[DIRECTION_UP].feeds_flowing = options->feeds_flowing;
     engine->gates[DIRECTION_DOWN].feeds_flowing = options->feeds_flowing;
     pthread_mutex_init(&engine->lock, NULL);
@@ -47,6 +47,10 @@ void engine_free(struct engine *engine) {
         stream_free(engine->device, lane->stream);
         free(lane);
     }
+    if (engine->spare_on_gpu)
+        device_synchronize(engine->device);
+    memory_free(engine->spare_on_host);
+    memory_free(engine->spare_on_gpu);
     memory_free(engine->beacons);
     pthread_mutex_destroy(&engine->lock);
     free(engine);

@@ -7,12 +7,10 @@
 #include "cuda/transfer/link.h"
 #include "proto/error.h"
 
-#define TUNE(name, value) (getenv(name) ? (uint64_t)atol(getenv(name)) : (uint64_t)(value))
-
 /* A transfer up to this size waits for no turn. */
 #define SMALL_TRANSFER (256 * KIB)
 /* What a narrow gate lets through: about 20 µs of the link, which the drain's slots can wait. */
-#define NARROW_SLICE (TUNE("T_NARROW", 1024) * KIB)
+#define NARROW_SLICE MIB
 #define LANES_MAX 1024
 
 /* How a transfer will run. */
@@ -45,7 +43,8 @@ struct engine {
     struct pool *pool;
     struct launcher *launcher;
 
-    pthread_mutex_t lock; /* of the lanes */
+    pthread_mutex_t lock; /* of what follows */
+    struct memory *spare_on_host, *spare_on_gpu;
     struct memory *beacons;
     unsigned lanes;
     SLIST_HEAD(, lane) free_lanes;

@@ -8,7 +8,7 @@
 #include "proto/thread.h"
 
 /* Long enough that the pause between two costs under 1% of the link. */
-#define DMA_SLICE (TUNE("T_SLICE", 16) * MIB)
+#define DMA_SLICE (32 * MIB)
 /* Longer, because a sort finds more neighbours among more rows. */
 #define KERNEL_SLICE (64 * MIB)
 /* The CPU's routes fetch indices from the GPU this many at a time. */

@@ -4,12 +4,16 @@
 
 #define SCRATCHES 8
 /* Sorting pays once a list is long enough for its rows to have neighbours. */
-#define SORT_LEAST TUNE("T_SORT", 8192)
+#define SORT_LEAST 4096
+/* Cutting takes the CPU a while, so a launch is short enough to hide the next one's cut. */
+#define CUT_PIECES 16384
 #define WARP 32
+/* Small rows cross the link faster with four to a warp than with more. */
+#define LINK_TEAM 8
 
 /* A launch has either a list from the CPU, which the CPU checks, or one that the kernel checks. */
 union pinned {
-    struct piece pieces[LAUNCH_ENTRIES * sizeof(int64_t) / sizeof(struct piece)];
+    struct piece pieces[CUT_PIECES];
     int64_t indices[LAUNCH_ENTRIES];
     struct bad_indices bad;
 };
@@ -158,7 +162,6 @@ static uint32_t team_for(uint64_t size) {
     return team;
 }
 
-/* A short list is spread over more SMs than it would fill, since each has a queue of its own. */
 static int launch(struct launcher *launcher, enum transfer_kernel kernel, uint64_t threads,
                   unsigned sms, const void *arguments, size_t size, struct stream *stream) {
     unsigned blocks = (unsigned)MIN(divide_up(threads, KERNEL_THREADS), sms);
@@ -182,8 +185,7 @@ int launch_pieces(struct launcher *launcher, const struct plan *plan, const stru
 /* Launches the three kernels that fill `order`. */
 static int sort_rows(struct launcher *launcher, struct scratch *scratch, unsigned sms,
                      struct rows_arguments *arguments, struct stream *stream) {
-    uint64_t most =
-        MIN(MAX(arguments->count / TUNE("T_PERBUCKET", 4), 4096), TUNE("T_BUCKETS", BUCKETS_MAX));
+    uint64_t most = MIN(MAX(arguments->count / 4, 4096), BUCKETS_MAX);
 
     if (!scratch->sort)
         TRY(memory_create(launcher->device, MEMORY_GPU, sizeof(struct sort_space), &scratch->sort));
@@ -212,6 +214,8 @@ static struct rows_arguments describe_rows(const struct plan *plan, const struct
         .team = team_for(transfer->row_size),
     };
 
+    if (table_of(transfer)->kind != REGION_GPU)
+        arguments.team = MAX(arguments.team, LINK_TEAM);
     if (transfer->hot && !arguments.scatter) {
         arguments.hot_map = transfer->hot;
         arguments.hot_rows = (const char *)transfer->hot + hot_map_size(arguments.table_rows);
@@ -251,8 +255,7 @@ static int launch_rows(struct launcher *launcher, struct scratch *scratch, const
     }
 
     TRY(load_kernels(launcher));
-    if (segments > 1 || (table_of(transfer)->kind != REGION_GPU && arguments.count >= SORT_LEAST &&
-                         transfer->row_size < TUNE("T_SORTROW", 4096)))
+    if (segments > 1 || (table_of(transfer)->kind != REGION_GPU && arguments.count >= SORT_LEAST))
         TRY(sort_rows(launcher, scratch, plan->sms, &arguments, stream));
     TRY(launch(launcher, KERNEL_ROWS, arguments.count * segments * arguments.team, plan->sms,
                &arguments, sizeof arguments, stream));
@@ -275,10 +278,8 @@ int launch_slice(struct launcher *launcher, struct scratch *scratch, const struc
         return r;
     }
 
-    /* Cutting takes the CPU a while, so each launch is short enough to hide the next one's. */
     union pinned *pinned = (union pinned *)scratch->pinned->base;
-    struct cut cut = {pinned->pieces, TUNE("T_CUT", 32768), most_bytes, TUNE("T_SEG", SEGMENT),
-                      .on_device = true};
+    struct cut cut = {pinned->pieces, CUT_PIECES, most_bytes, SEGMENT, .on_device = true};
     TRY(cursor_cut(cursor, &cut));
     *bytes += cut.bytes;
     return launch_pieces(launcher, plan, (struct piece *)scratch->pinned->on_device, &cut, stream);

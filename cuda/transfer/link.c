@@ -46,8 +46,7 @@ int beacon_wait(struct device *device, struct beacon *beacon) {
 }
 
 bool gate_is_narrow(const struct gate *gate) {
-    return (gate->feeds_flowing && word_load(gate->feeds_flowing)) ||
-           now_ns() < word_load(&gate->narrow_until);
+    return gate_has_feeds(gate) || now_ns() < word_load(&gate->narrow_until);
 }
 
 bool gate_enter(struct gate *gate, struct turn *turn) {

@@ -35,6 +35,7 @@ int beacon_wait(struct device *, struct beacon *);
 struct gate {
     word_t asked, left;
     word_t narrow_until;
+    word_t streamed; /* bytes queued on callers' streams, which take no turns, while feeds flowed */
     const word_t *feeds_flowing; /* may be NULL */
 };
 
@@ -44,6 +45,10 @@ struct turn {
 };
 
 #define GATE_WIDTH 2
+
+static inline bool gate_has_feeds(const struct gate *gate) {
+    return gate->feeds_flowing && word_load(gate->feeds_flowing);
+}
 
 bool gate_is_narrow(const struct gate *);
 /* Asks for a turn if this one has not, and says whether it has come. */

@@ -21,10 +21,6 @@ struct team {
           number((blockIdx.x * KERNEL_THREADS + threadIdx.x) / threads),
           teams(gridDim.x * KERNEL_THREADS / threads) {
     }
-
-    __device__ unsigned mask() const {
-        return ~0U >> (WARP - size) << (threadIdx.x % WARP - member);
-    }
 };
 
 template <typename Word>
@@ -145,22 +141,39 @@ static __device__ void move_segment(const rows_arguments &arguments, uint64_t ro
     move(to, from, size, arguments.writes_host, team);
 }
 
-/* Rows of more than a segment always come sorted, so that their teams agree on the index. */
-KERNEL move_rows(rows_arguments arguments) {
-    team team(arguments.team);
+/* Neighbours in the order go to teams that run at the same time. */
+static __device__ void move_sorted(const rows_arguments &arguments, const team &team) {
     uint32_t segments = (arguments.row_size + SEGMENT - 1) / SEGMENT;
 
     for (uint32_t i = team.number; i < arguments.count * segments; i += team.teams) {
         uint32_t place = segments == 1 ? i : i / segments;
-        uint64_t key = 0;
-        if (arguments.sort) {
-            key = arguments.sort->order[place];
-        } else {
-            if (team.member == 0)
-                key = checked_row(&arguments, i) << ENTRY_BITS | i;
-            key = __shfl_sync(team.mask(), key, 0, team.size);
-        }
+        uint64_t key = arguments.sort->order[place];
         move_segment(arguments, key >> ENTRY_BITS, key % LAUNCH_ENTRIES,
                      (uint64_t)(i - place * segments) * SEGMENT, team);
     }
+}
+
+/* A block reads a stretch of the list in one go, since the list too may lie across the link. */
+static __device__ void move_as_listed(const rows_arguments &arguments, const team &team) {
+    __shared__ uint64_t rows[KERNEL_THREADS];
+    uint32_t stretch = min((arguments.count + gridDim.x - 1) / gridDim.x, KERNEL_THREADS);
+
+    for (uint32_t first = blockIdx.x * stretch; first < arguments.count;
+         first += gridDim.x * stretch) {
+        uint32_t count = min(stretch, arguments.count - first);
+        if (threadIdx.x < count)
+            rows[threadIdx.x] = checked_row(&arguments, first + threadIdx.x);
+        __syncthreads();
+        for (uint32_t i = threadIdx.x / team.size; i < count; i += KERNEL_THREADS / team.size)
+            move_segment(arguments, rows[i], first + i, 0, team);
+        __syncthreads();
+    }
+}
+
+/* Rows of more than a segment always come sorted, so that their teams agree on the index. */
+KERNEL move_rows(rows_arguments arguments) {
+    if (arguments.sort)
+        move_sorted(arguments, team(arguments.team));
+    else
+        move_as_listed(arguments, team(arguments.team));
 }

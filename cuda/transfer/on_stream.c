@@ -9,6 +9,8 @@
 
 /* Keeps a launch's count of segments within 32 bits. */
 #define LAUNCH_BYTES (64 * GIB)
+/* A shorter copy keeps the copy engine about as long as one of this size. */
+#define COPY_WEIGHT_LEAST (64 * KIB)
 
 static int queue_kernels(struct engine *engine, const struct plan *plan, struct cursor *cursor,
                          struct stream *stream, uint64_t *bytes) {
@@ -21,42 +23,44 @@ static int queue_kernels(struct engine *engine, const struct plan *plan, struct 
     return r;
 }
 
-static int yield_link(struct engine *engine, const struct transfer *transfer,
-                      const struct plan *plan, struct stream *stream) {
-    static struct memory *host, *gpu;
-    static struct stream *other;
-    static struct marker *a, *b;
-    struct device *device = engine->device;
-    if (!host) {
-        TRY(memory_create(device, MEMORY_PINNED, 1 << 20, &host));
-        TRY(memory_create(device, MEMORY_GPU, 1 << 20, &gpu));
-        TRY(stream_create(device, &other));
-        TRY(marker_create(device, &a));
-        TRY(marker_create(device, &b));
-    }
-    switch (TUNE("T_YIELD", 0)) {
-    case 2:
-        return stream_store(device, stream, (word_t *)host->on_device, 1);
-    case 3:
-        TRY(marker_record(device, a, stream));
-        TRY(stream_follow(device, other, a));
-        TRY(stream_store(device, other, (word_t *)host->on_device, 1));
-        TRY(marker_record(device, b, other));
-        return stream_follow(device, stream, b);
-    case 4:
-        return plan->direction == DIRECTION_UP
-                   ? stream_copy(device, stream, host->base, gpu->base, 64)
-                   : stream_copy(device, stream, gpu->base, host->base, 64);
-    }
+static int make_spares(struct engine *engine) {
+    LOCKED(&engine->lock);
+    if (!engine->spare_on_host)
+        TRY(memory_create(engine->device, MEMORY_PINNED, CACHE_LINE, &engine->spare_on_host));
+    if (!engine->spare_on_gpu)
+        TRY(memory_create(engine->device, MEMORY_GPU | MEMORY_UNCLEARED, CACHE_LINE,
+                          &engine->spare_on_gpu));
     return 0;
 }
 
-/* Whether the CPU has a part in it: to pack, to fetch or sort the list, or to pace the slices. */
-static bool needs_job(struct engine *engine, const struct transfer *transfer,
-                      const struct plan *plan) {
-    if (plan->route == ROUTE_DMA && plan->bytes > NARROW_SLICE &&
-        gate_is_narrow(gate_of(engine, plan)) && !TUNE("T_YIELD", 0))
-        return true;
+/*
+ * Slices that follow each other keep the copy engine, however short they are. A token copy the
+ * other way makes the stream wait for another engine, and the drain gets in meanwhile.
+ */
+static int yield_link(struct engine *engine, enum direction direction, struct stream *stream) {
+    TRY(make_spares(engine));
+    char *host = engine->spare_on_host->base;
+    char *gpu = engine->spare_on_gpu->base;
+    bool up = direction == DIRECTION_UP;
+    return stream_copy(engine->device, stream, up ? host : gpu, up ? gpu : host, CACHE_LINE);
+}
+
+/* Short copies too, when a caller queues many in a row, add up to a long one. */
+static int queue_copies(struct engine *engine, const struct plan *plan, struct cursor *cursor,
+                        struct stream *stream, uint64_t *bytes) {
+    struct gate *gate = gate_of(engine, plan);
+    uint64_t before = *bytes;
+
+    if (!gate_has_feeds(gate))
+        return dma_queue(engine, cursor, UINT64_MAX, stream, bytes);
+    TRY(dma_queue(engine, cursor, NARROW_SLICE, stream, bytes));
+    uint64_t weight = MAX(*bytes - before, COPY_WEIGHT_LEAST);
+    uint64_t total = word_add(&gate->streamed, (int64_t)weight);
+    return total % NARROW_SLICE < weight ? yield_link(engine, plan->direction, stream) : 0;
+}
+
+/* Whether the CPU has a part in it: to pack, or to fetch or sort the list. */
+static bool needs_job(const struct transfer *transfer, const struct plan *plan) {
     return plan->route == ROUTE_PACK || plan->route == ROUTE_RELAY || needs_fetch(transfer, plan) ||
            batch_may_overlap(transfer);
 }
@@ -67,13 +71,9 @@ static int queue_all(struct engine *engine, const struct transfer *transfer,
     int r = 0;
 
     while (r == 0 && !cursor_ended(&cursor))
-        if (plan->route == ROUTE_DMA && gate_is_narrow(gate_of(engine, plan))) {
-            r = dma_queue(engine, &cursor, NARROW_SLICE, stream, &outcome->bytes);
-            TRY(yield_link(engine, transfer, plan, stream));
-        } else
-            r = plan->route == ROUTE_KERNEL
-                    ? queue_kernels(engine, plan, &cursor, stream, &outcome->bytes)
-                    : dma_queue(engine, &cursor, UINT64_MAX, stream, &outcome->bytes);
+        r = plan->route == ROUTE_KERNEL
+                ? queue_kernels(engine, plan, &cursor, stream, &outcome->bytes)
+                : queue_copies(engine, plan, &cursor, stream, &outcome->bytes);
     outcome->bad_entry = cursor.bad_entry;
     return r;
 }
@@ -94,7 +94,7 @@ int transfer_on_stream(struct engine *engine, const struct transfer *transfer,
     if (!transfer->count)
         return 0;
 
-    if (needs_job(engine, transfer, &plan)) {
+    if (needs_job(transfer, &plan)) {
         TRY(stream_wait(engine->device, stream));
         return transfer_run(engine, transfer, outcome);
     }

@@ -1,13 +1,16 @@
 #include "cuda/transfer/pack.h"
 
 #include <string.h>
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
 
 #include "cuda/transfer/launch.h"
 
-/* A random row is a miss in every cache. So many lines are asked for before they are needed. */
-#define LINES_AHEAD TUNE("T_AHEAD", 32)
-/* Further into a piece than this, the CPU's own prefetcher has taken over. */
-#define PREFETCH_MAX TUNE("T_PREMAX", 1024)
+/* A random row misses every cache, so the start of each is asked for this many rows ahead. */
+#define AHEAD 16
+/* Asking for more of it slows the copying, and the CPU's own prefetcher follows from there. */
+#define PREFETCH_MAX 128
 /* Below this size, a piece costs the copy engine more in calls than in moving. */
 #define KERNEL_PIECE (64 * KIB)
 
@@ -25,8 +28,9 @@ bool pack_uses_kernel(const struct transfer *transfer, const struct plan *plan) 
 }
 
 static inline void prefetch(const char *start, uint64_t size) {
-    for (uintptr_t line = (uintptr_t)start & -(uintptr_t)CACHE_LINE; line < (uintptr_t)start + size;
-         line += CACHE_LINE)
+    uintptr_t end = (uintptr_t)start + MIN(size, PREFETCH_MAX);
+
+    for (uintptr_t line = (uintptr_t)start & -(uintptr_t)CACHE_LINE; line < end; line += CACHE_LINE)
         __builtin_prefetch((const void *)line, 0, 2);
 }
 
@@ -35,15 +39,10 @@ static inline void move_on_cpu(const struct tray *tray, enum direction direction
     const struct piece *end = tray->pieces + tray->cut.count;
     const struct piece *ahead = tray->pieces;
     char *staged = tray->staging;
-    uint64_t most = PREFETCH_MAX;
 
-    if (!tray->cut.count)
-        return;
-    ptrdiff_t distance = (ptrdiff_t)divide_up(
-        LINES_AHEAD, divide_up(MIN(tray->cut.bytes / tray->cut.count, most), CACHE_LINE));
     for (const struct piece *piece = tray->pieces; piece < end; piece++) {
-        for (; ahead < end && ahead - piece <= distance; ahead++)
-            prefetch(direction == DIRECTION_DOWN ? ahead->to : ahead->from, MIN(ahead->size, most));
+        for (; ahead < end && ahead - piece <= AHEAD; ahead++)
+            prefetch(direction == DIRECTION_DOWN ? ahead->to : ahead->from, ahead->size);
         memcpy(direction == DIRECTION_UP ? staged : piece->to,
                direction == DIRECTION_DOWN ? staged : piece->from, piece->size);
         staged += piece->size;
@@ -55,6 +54,68 @@ void tray_fill(struct tray *tray, const struct plan *plan) {
         move_on_cpu(tray, DIRECTION_UP);
     else if (plan->direction == DIRECTION_WITHIN_HOST)
         move_on_cpu(tray, DIRECTION_WITHIN_HOST);
+}
+
+bool pack_gathers(const struct transfer *transfer, const struct plan *plan) {
+    return transfer->kind == TRANSFER_GATHER && plan->direction == DIRECTION_UP;
+}
+
+/* For a row of one line, fetching the line of staging first would double the misses. */
+static inline void stage_row(char *staged, const char *row, uint64_t size) {
+#ifdef __SSE2__
+    if (size == CACHE_LINE) {
+        for (size_t i = 0; i < CACHE_LINE / sizeof(__m128i); i++)
+            _mm_stream_si128((__m128i *)staged + i, _mm_loadu_si128((const __m128i_u *)row + i));
+        return;
+    }
+#endif
+    memcpy(staged, row, size);
+}
+
+/* Streaming stores are not ordered by anything else. */
+static inline void end_staging(void) {
+#ifdef __SSE2__
+    _mm_sfence();
+#endif
+}
+
+/* Reads, checks, prefetches and copies in one loop, so that all but the misses is hidden. */
+static int gather_rows(char *staged, struct cursor *cursor) {
+    const struct transfer transfer = *cursor->transfer;
+    const char *list = cursor->list + (cursor->next - cursor->list_start) * transfer.index_size;
+    uint64_t size = transfer.row_size;
+    uint64_t rows = table_rows(&transfer);
+    uint64_t count = cursor->end - cursor->next;
+    uint64_t offsets[2 * AHEAD] = {0};
+    uint64_t distance = size <= CACHE_LINE ? 2 * AHEAD : AHEAD;
+
+    for (uint64_t i = 0; i < count + distance; i++) {
+        if (i >= distance)
+            stage_row(staged + (i - distance) * size,
+                      transfer.from.base + offsets[(i - distance) % COUNT_OF(offsets)], size);
+        if (i >= count)
+            continue;
+        int64_t index = index_at(list, transfer.index_size, i);
+        if ((uint64_t)index >= rows) {
+            cursor->bad_entry = cursor->next + i;
+            return fail_index(cursor->bad_entry, index, rows);
+        }
+        offsets[i % COUNT_OF(offsets)] = (uint64_t)index * size;
+        prefetch(transfer.from.base + (uint64_t)index * size, size);
+    }
+    return 0;
+}
+
+int tray_gather(struct tray *tray, struct cursor *cursor) {
+    uint64_t size = cursor->transfer->row_size;
+
+    tray->cut.count = 1;
+    tray->cut.bytes = (cursor->end - cursor->next) * size;
+    tray->pieces[0] =
+        (struct piece){cursor->transfer->to.base + cursor->next * size, NULL, tray->cut.bytes};
+    int r = gather_rows(tray->staging, cursor);
+    end_staging();
+    return r;
 }
 
 /* One copy for each stretch that is contiguous on the GPU. */

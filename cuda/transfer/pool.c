@@ -6,27 +6,30 @@
 /* Up to this, doing the work takes less time than waking a thread for it. */
 #define DIRECT_BYTES (128 * KIB)
 #define DIRECT_ROWS 512
-#define CHUNK_LEAST (TUNE("T_CHUNKMIN", 64) * KIB)
+#define CHUNK_LEAST (64 * KIB)
+/* Chunks shrink below this only so that each thread gets one. */
+#define CHUNK_USUAL (512 * KIB)
 /* The copies that a chunk may queue where each piece needs its own. */
 #define CHUNK_COPIES 256
 /* A program that transfers in a loop finds the threads awake. */
-#define LINGER (TUNE("T_LINGER", 200) * MICROSECOND)
+#define LINGER (200 * MICROSECOND)
 /* While one tray crosses the link, its thread works on the other. */
 #define TRAYS 2
+/* The threads share these. With more, the copy engine loses time in switching. */
+#define STREAMS 2
 
 struct worker {
     struct pool *pool;
     pthread_t thread;
     bool running;
-    struct stream *stream;
+    struct stream *stream; /* one of the crew's */
     struct tray trays[TRAYS];
     struct task *tasks[TRAYS]; /* whose chunk is in that tray */
 };
 
 struct crew {
     struct memory *staging;
-    /* Kernels of all trays run here, one after another, so that together they keep to the cap. */
-    struct stream *kernel_stream;
+    struct stream *streams[STREAMS];
     unsigned size;
     struct worker workers[];
 };
@@ -86,9 +89,26 @@ static void finish_trays(struct worker *worker) {
         finish_tray(worker, which);
 }
 
-static void prepare_cut(struct tray *tray, const struct task *task) {
-    tray->cut = (struct cut){tray->pieces, task->chunk_pieces, task->chunk_size,
-                             task->by_kernel ? SEGMENT : task->chunk_size};
+/*
+ * Chunks start small and grow, so that the link has work early and gets it evenly. They shrink
+ * again toward the end, so that the threads end together.
+ */
+static uint64_t chunk_size(const struct pool *pool, const struct task *task) {
+    uint64_t threads = pool->crew->size;
+    uint64_t least = MIN(MAX(divide_up(task->plan->bytes, threads), CHUNK_LEAST), CHUNK_USUAL);
+    uint64_t rising = least / 2 + task->chunks_taken * TRAY_SIZE / threads;
+    uint64_t falling = MAX(excess(task->plan->bytes, task->bytes_taken) / threads, least);
+
+    return round_up(MIN(MIN(rising, falling), TRAY_SIZE), 4 * KIB);
+}
+
+static void prepare_cut(struct tray *tray, const struct task *task, uint64_t size) {
+    const struct transfer *transfer = task->cursor.transfer;
+    bool many_copies =
+        has_rows(transfer) && table_of(transfer)->kind == REGION_GPU && !task->by_kernel;
+
+    tray->cut = (struct cut){tray->pieces, many_copies ? CHUNK_COPIES : TRAY_PIECES, size,
+                             task->by_kernel ? SEGMENT : size};
 }
 
 /* A chunk that is taken. Whole rows are left unread, so that threads read them side by side. */
@@ -106,16 +126,22 @@ static struct chunk take_chunk(struct pool *pool, struct tray *tray) {
         return (struct chunk){0};
 
     const struct transfer *transfer = task->cursor.transfer;
-    prepare_cut(tray, task);
-    struct chunk chunk = {task,
-                          .unread = has_rows(transfer) && transfer->row_size <= tray->cut.longest};
+    uint64_t size = chunk_size(pool, task);
+    prepare_cut(tray, task, size);
+    /* The same for all of a task's chunks, since a cursor in mid-row cannot be split. */
+    struct chunk chunk = {task, .unread = has_rows(transfer) && transfer->row_size <= SEGMENT};
     if (chunk.unread) {
-        uint64_t rows = MIN(task->chunk_size / transfer->row_size, task->chunk_pieces);
+        uint64_t rows = size / transfer->row_size;
+        if (!pack_gathers(transfer, task->plan))
+            rows = MIN(rows, tray->cut.most_pieces);
         chunk.cursor = cursor_split(&task->cursor, rows);
+        task->bytes_taken += rows * transfer->row_size;
     } else {
         chunk.result = cursor_cut(&task->cursor, &tray->cut);
         chunk.cursor = task->cursor;
+        task->bytes_taken += tray->cut.bytes;
     }
+    task->chunks_taken++;
     task->chunks_out++;
     if (chunk.result < 0 || cursor_ended(&task->cursor)) {
         unlist(pool, task);
@@ -126,10 +152,11 @@ static struct chunk take_chunk(struct pool *pool, struct tray *tray) {
     return chunk;
 }
 
+/* Kernels all go to one stream, where they run one after another and so keep to the SM cap. */
 static int send_tray(struct worker *worker, struct tray *tray, const struct task *task) {
     struct pool *pool = worker->pool;
     return tray_send(pool->engine, tray, task->plan, task->by_kernel,
-                     task->by_kernel ? pool->crew->kernel_stream : worker->stream);
+                     task->by_kernel ? pool->crew->streams[0] : worker->stream);
 }
 
 static int send_in_turn(struct worker *worker, struct tray *tray, const struct task *task,
@@ -150,17 +177,23 @@ static int send_in_turn(struct worker *worker, struct tray *tray, const struct t
     return r;
 }
 
+static int load_tray(struct tray *tray, struct chunk *chunk) {
+    if (chunk->unread && pack_gathers(chunk->cursor.transfer, chunk->task->plan))
+        return tray_gather(tray, &chunk->cursor);
+    TRY(chunk->unread ? cursor_cut(&chunk->cursor, &tray->cut) : chunk->result);
+    tray_fill(tray, chunk->task->plan);
+    return 0;
+}
+
 static void begin_chunk(struct worker *worker, unsigned which, struct chunk *chunk) {
     struct tray *tray = &worker->trays[which];
     struct task *task = chunk->task;
     struct gate *gate = gate_of(worker->pool->engine, task->plan);
-    int r = chunk->unread ? cursor_cut(&chunk->cursor, &tray->cut) : chunk->result;
+    int r = load_tray(tray, chunk);
 
-    if (r == 0) {
-        tray_fill(tray, task->plan);
+    if (r == 0)
         r = gate_is_narrow(gate) ? send_in_turn(worker, tray, task, gate)
                                  : send_tray(worker, tray, task);
-    }
     if (r < 0)
         end_chunk(worker->pool, task, 0, r, chunk->cursor.bad_entry);
     else
@@ -169,9 +202,7 @@ static void begin_chunk(struct worker *worker, unsigned which, struct chunk *chu
 
 /* Returns false when the pool closes. */
 static bool await_task(struct pool *pool) {
-    uint64_t linger = LINGER;
-
-    for (uint64_t start = now_ns(), waited = 0; waited < linger; waited = now_ns() - start) {
+    for (uint64_t start = now_ns(), waited = 0; waited < LINGER; waited = now_ns() - start) {
         if (word_load(&pool->listed))
             return true;
         spin_turn(waited);
@@ -201,12 +232,11 @@ static void *work(void *argument) {
 static void crew_free(struct device *device, struct crew *crew) {
     if (!crew)
         return;
-    for (struct worker *worker = crew->workers; worker < crew->workers + crew->size; worker++) {
+    for (struct worker *worker = crew->workers; worker < crew->workers + crew->size; worker++)
         if (worker->running)
             pthread_join(worker->thread, NULL);
-        stream_free(device, worker->stream);
-    }
-    stream_free(device, crew->kernel_stream);
+    for (unsigned i = 0; i < STREAMS; i++)
+        stream_free(device, crew->streams[i]);
     memory_free(crew->staging);
     free(crew);
 }
@@ -215,13 +245,14 @@ static int equip(struct pool *pool, struct crew *crew) {
     struct device *device = pool->engine->device;
 
     TRY(memory_create(device, MEMORY_PINNED, TRAY_MEMORY * TRAYS * crew->size, &crew->staging));
-    TRY(stream_create(device, &crew->kernel_stream));
+    for (unsigned i = 0; i < MIN(crew->size, STREAMS); i++)
+        TRY(stream_create(device, &crew->streams[i]));
     for (unsigned i = 0; i < crew->size; i++) {
         struct worker *worker = &crew->workers[i];
         worker->pool = pool;
         for (unsigned which = 0; which < TRAYS; which++)
             tray_init(&worker->trays[which], crew->staging, TRAY_MEMORY * (i * TRAYS + which));
-        TRY(stream_create(device, &worker->stream));
+        worker->stream = crew->streams[i % STREAMS];
     }
     return 0;
 }
@@ -306,20 +337,6 @@ static int run_direct(struct pool *pool, struct task *task) {
     return 0;
 }
 
-/* Small enough that every thread gets a chunk, and large enough to outweigh the driver's calls. */
-static void size_chunks(struct task *task, unsigned threads) {
-    const struct transfer *transfer = task->cursor.transfer;
-    uint64_t unit =
-        has_rows(transfer) && transfer->row_size < CHUNK_LEAST ? transfer->row_size : CACHE_LINE;
-    uint64_t rounds = MAX(divide_up(task->plan->bytes, threads * TRAY_SIZE), TUNE("T_ROUNDS", 1));
-    uint64_t share = round_up(divide_up(task->plan->bytes, rounds * threads), unit);
-    bool many_copies = has_rows(transfer) && table_of(transfer)->kind == REGION_GPU;
-
-    task->by_kernel = pack_uses_kernel(transfer, task->plan);
-    task->chunk_size = MIN(MAX(share, CHUNK_LEAST), TRAY_SIZE);
-    task->chunk_pieces = many_copies && !task->by_kernel ? CHUNK_COPIES : TRAY_PIECES;
-}
-
 int pool_submit(struct pool *pool, struct task *task) {
     if (is_direct(task)) {
         int r = run_direct(pool, task);
@@ -328,7 +345,7 @@ int pool_submit(struct pool *pool, struct task *task) {
         return 0;
     }
 
-    size_chunks(task, pool->engine->options.threads);
+    task->by_kernel = pack_uses_kernel(task->cursor.transfer, task->plan);
     {
         LOCKED(&pool->lock);
         TRY(start_threads(pool));

@@ -12,7 +12,7 @@ struct task {
 
     TAILQ_ENTRY(task) link;
     bool listed, by_kernel;
-    uint64_t chunk_size, chunk_pieces;
+    uint64_t chunks_taken, bytes_taken;
     unsigned chunks_out;
     word_t cancelled;
     word_t ended;

@@ -101,9 +101,12 @@ struct outcome {
 
 struct engine_options {
     bool auto_kernels;           /* `auto` may use SMs: device->mps in the daemon, else true */
-    unsigned threads;            /* that pack; 0 picks by the CPUs that this thread may use */
+    unsigned threads;            /* that pack; 0 for the default */
     const word_t *feeds_flowing; /* of the board; may be NULL */
 };
+
+/* Picks by the CPUs that this thread may use. */
+unsigned engine_default_threads(void);
 
 struct engine;
 

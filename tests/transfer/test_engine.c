@@ -60,7 +60,9 @@ static void make_rows(struct rig *rig, struct trial *trial, uint64_t unit, uint6
     struct transfer *transfer = &trial->transfer;
     bool gather = transfer->kind == TRANSFER_GATHER;
     uint64_t room = MIN(transfer->to.size, transfer->from.size);
-    uint64_t size = transfer->row_size = unit * any_size(rig, MAX(room / unit / 2, 1));
+    /* Rows of one cache line have a path of their own. */
+    uint64_t size = transfer->row_size =
+        below(rig, 6) ? unit * any_size(rig, MAX(room / unit / 2, 1)) : CACHE_LINE;
     uint64_t rows = (gather ? transfer->from.size : transfer->to.size) / size;
     AUTO_FREE bool *written = calloc(rows + 1, 1);
 
@@ -124,7 +126,7 @@ static void run_trials(struct rig *rig, enum transfer_kind kind) {
     unsigned long rounds = wanted ? strtoul(wanted, NULL, 10) : 4;
 
     for (unsigned long round = 0; round < rounds; round++) {
-        /* With many threads, `auto` packs small rows. */
+        /* With many threads, `auto` packs unaligned rows. */
         rig_restart(rig, round % 4 != 3, round % 4 == 2 ? 8 : 3);
         for (size_t route = 0; route < COUNT_OF(transfer_routes); route++)
             for (unsigned sides = 0; sides < 9; sides++)

@@ -1,4 +1,5 @@
 /* The engine's promises beyond the bytes: errors, SM caps, stream order and turns. */
+#include "proto/thread.h"
 #include "tests/transfer/test_engine_rig.h"
 
 #define EACH_ROUTE(route)                                                                          \
@@ -11,7 +12,7 @@ static struct {
     struct device_ops ops;
     struct region gpu[2];
     pthread_mutex_t lock;
-    uint64_t most_blocks, longest_copy, copies_within_gpu, copies_across_pins;
+    uint64_t most_blocks, longest_copy, copies_within_gpu, copies_across_pins, token_copies;
 } spy = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 static int spy_launch(struct device *device, struct stream *stream, const struct launch *launch) {
@@ -27,6 +28,7 @@ static bool within(const struct region *region, const void *pointer) {
 static int spy_copy(struct device *device, struct stream *stream, const struct copy *copy) {
     LOCKED(&spy.lock);
     spy.longest_copy = MAX(spy.longest_copy, copy->width);
+    spy.token_copies += copy->width == CACHE_LINE;
     spy.copies_within_gpu += within(&spy.gpu[0], copy->to) && within(&spy.gpu[1], copy->from);
     spy.copies_across_pins += (uintptr_t)copy->from % PIN_PIECE + copy->width > PIN_PIECE;
     return spy.real->copy(device, stream, copy);
@@ -35,6 +37,7 @@ static int spy_copy(struct device *device, struct stream *stream, const struct c
 static void spy_begin(struct rig *rig) {
     LOCKED(&spy.lock);
     spy.most_blocks = spy.longest_copy = spy.copies_within_gpu = spy.copies_across_pins = 0;
+    spy.token_copies = 0;
     spy.gpu[0] = rig->to[REGION_GPU].region;
     spy.gpu[1] = rig->from[REGION_GPU].region;
     if (spy.real)
@@ -111,6 +114,71 @@ static void test_late_error_comes_once(void **state) {
             "an earlier transfer failed: entry 42: index -1 ");
     ok(transfer_on_stream(rig->engine, &gather, rig->stream, NULL));
     ok(transfer_stream_wait(rig->engine, rig->stream, &entry));
+}
+
+struct flipper {
+    volatile int64_t *index;
+    word_t stop;
+};
+
+static void *flip(void *argument) {
+    struct flipper *flipper = argument;
+
+    for (unsigned turn = 1; !word_load(&flipper->stop); turn++) {
+        *flipper->index = turn % 2 ? INT64_C(1) << 40 : 7;
+        if (turn % 1001 == 0)
+            sched_yield();
+    }
+    return NULL;
+}
+
+/* An index that is good at its check and bad at its use would reach far outside the table. */
+static void test_list_that_changes_meanwhile(void **state) {
+#ifdef __SANITIZE_THREAD__
+    skip(); /* the race is the point */
+#endif
+    struct rig *rig = *state;
+    struct transfer gather = gather_of(rig, REGION_PINNED, 40, ROUTE_AUTO);
+    struct flipper flipper = {(int64_t *)gather.list.base};
+    pthread_t thread;
+    char row[64];
+
+    ok(thread_start(&thread, "flip", flip, &flipper));
+    for (unsigned round = 0; round < 200; round++) {
+        gather.route = transfer_routes[round % COUNT_OF(transfer_routes)];
+        int r = transfer_run(rig->engine, &gather, NULL);
+        copy_and_wait(rig, row, gather.to.base, sizeof row);
+        if (r < 0)
+            refused(r, -ERANGE, "entry 0: index 1099511627776 ");
+        else if (memcmp(row, gather.from.base + 39 * sizeof row, sizeof row) != 0)
+            assert_memory_equal(row, gather.from.base + 7 * sizeof row, sizeof row);
+    }
+    word_store(&flipper.stop, 1);
+    pthread_join(thread, NULL);
+}
+
+static void test_repeated_scatter_index(void **state) {
+    struct rig *rig = *state;
+    int32_t indices[] = {2, 2, 2};
+    char row[64];
+
+    EACH_ROUTE(route) {
+        struct transfer scatter = {TRANSFER_SCATTER,
+                                   rig->to[REGION_GPU].region,
+                                   rig->from[REGION_PINNED].region,
+                                   region_pageable(indices, sizeof indices),
+                                   3,
+                                   sizeof row,
+                                   4,
+                                   .route = *route,
+                                   .sms = SMS_AUTO};
+        const char *from = scatter.from.base;
+        area_write(rig, &rig->to[REGION_GPU], 4096);
+        ok(transfer_run(rig->engine, &scatter, NULL));
+        copy_and_wait(rig, row, scatter.to.base + 2 * sizeof row, sizeof row);
+        for (size_t i = 0; i < sizeof row; i++)
+            assert_true(row[i] == from[i] || row[i] == from[64 + i] || row[i] == from[128 + i]);
+    }
 }
 
 static void test_bad_ranges(void **state) {
@@ -284,6 +352,8 @@ static void test_copies_leave_room_for_feeds(void **state) {
         spy_begin(rig);
         ok(rig_run(rig, &copy, variant % 2, &outcome));
         assert_true(flowing ? spy.longest_copy <= MIB : spy.longest_copy > 2 * MIB);
+        /* A job pauses between slices by itself. A stream must be made to. */
+        assert_int_equal(spy.token_copies, variant == 1 ? AREA_SIZE / MIB : 0);
     }
 }
 
@@ -353,6 +423,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_first_bad_index_is_named),
         cmocka_unit_test(test_late_error_comes_once),
+        cmocka_unit_test(test_list_that_changes_meanwhile),
+        cmocka_unit_test(test_repeated_scatter_index),
         cmocka_unit_test(test_bad_ranges),
         cmocka_unit_test(test_bad_descriptions),
         cmocka_unit_test(test_pointers_are_looked_up),

@@ -1,8 +1,7 @@
 #include "client/lib/transfer/stream.h"
 
 #include "client/lib/transfer/buffer.h"
-#include "client/lib/transfer/queue.h"
-#include "cuda/transfer/transfer.h"
+#include "client/lib/transfer/submit.h"
 #include "proto/text.h"
 
 #define THREADS_VARIABLE "GPUSTAGE_PACK_THREADS"
@@ -42,7 +41,7 @@ static int on_stream_of(gpustage *connection, const struct on_stream **out) {
     struct device *device;
 
     TRY(connection_device(connection, &device));
-    LOCKED(&connection->device_lock);
+    LOCKED(&connection->transfer_lock);
     if (!connection->on_stream)
         TRY(on_stream_create(connection, device, &connection->on_stream));
     *out = connection->on_stream;
@@ -76,21 +75,7 @@ static int find_hot_rows(const struct gpustage_transfer *given, struct transfer 
 
 static int translate(struct device *device, const struct gpustage_transfer *given,
                      struct transfer *transfer) {
-    static const enum route routes[] = {
-        [GPUSTAGE_ROUTE_AUTO] = ROUTE_AUTO,
-        [GPUSTAGE_ROUTE_DMA] = ROUTE_DMA,
-        [GPUSTAGE_ROUTE_PACK] = ROUTE_PACK,
-        [GPUSTAGE_ROUTE_KERNEL] = ROUTE_KERNEL,
-    };
-
-    *transfer = (struct transfer){
-        .kind = (enum transfer_kind)given->operation,
-        .count = given->count,
-        .row_size = given->row_size,
-        .index_size = given->index_size,
-        .route = routes[given->route],
-        .sms = given->flags & GPUSTAGE_CAP_SMS ? given->sms : SMS_AUTO,
-    };
+    *transfer = transfer_outline(given);
     TRY(find_region(device, &given->to, &transfer->to));
     TRY(find_region(device, &given->from, &transfer->from));
     if (transfer->kind != TRANSFER_COPY)
