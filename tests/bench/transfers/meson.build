@@ -1,0 +1,9 @@
+executable('bench_transfers', 'beside_feed.c', 'copies.c', 'gathers.c', 'graph.c', 'main.c', 'timing.c',
+           dependencies: bench)
+# The program finds these two beside itself.
+configure_file(input: 'torch_gather.py', output: 'torch_gather.py', copy: true)
+if nvcc.found()
+  custom_target(input: 'baselines.cu', output: 'baselines.so', depfile: 'baselines.d',
+                command: nvcc_command + ['-shared', '-Xcompiler', '-fPIC', '@INPUT@', '-o', '@OUTPUT@'],
+                build_by_default: true)
+endif
