@@ -3,6 +3,14 @@
 #include <strings.h>
 
 #include "proto/error.h"
+#include "proto/text.h"
+
+int device_check_name(const char *which) {
+    if (strcasecmp(which, "host") != 0 && strncasecmp(which, "GPU-", 4) != 0 &&
+        parse_number(which, 0, INT32_MAX, &(uint64_t){0}) < 0)
+        return fail(-EINVAL, "name it by its index, by its UUID (GPU-...) or as \"host\"");
+    return 0;
+}
 
 int device_open(const char *which, struct device **device) {
     if (strcasecmp(which, "host") == 0)

@@ -106,6 +106,8 @@ int host_device_open(struct device **);
 
 /* `which` is an index, a UUID or "host". A GPU that is missing is an error, never `host`. */
 int device_open(const char *which, struct device **);
+/* Fails if `which` could name no device on any machine. */
+int device_check_name(const char *which);
 void device_close(struct device *);
 DEFINE_AUTO(struct device, device_close)
 

@@ -406,8 +406,9 @@ static int find(struct gpu *gpu, const char *which) {
     uint64_t wanted = UINT64_MAX;
     int count;
 
-    if (strncasecmp(which, "GPU-", 4) != 0 && parse_number(which, 0, INT32_MAX, &wanted) < 0)
-        return fail(-EINVAL, "name it by its index, by its UUID (GPU-...) or as \"host\"");
+    TRY(device_check_name(which));
+    if (strncasecmp(which, "GPU-", 4) != 0)
+        TRY(parse_number(which, 0, INT32_MAX, &wanted));
     TRY(driver_load());
     TRY(DRIVER(cuDeviceGetCount, &count));
     for (int index = 0; index < count; index++) {

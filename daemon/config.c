@@ -125,6 +125,9 @@ static int interpret(struct config *config) {
 
     memcpy(keys + 2, quota_keys, sizeof quota_keys);
     TRY(settings_check_keys(settings, keys, NULL));
+    const char *gpu = settings_text(settings, "gpu");
+    if (gpu && device_check_name(gpu) < 0)
+        return settings_blame(settings, "gpu", -EINVAL);
     config->limits[QUOTA_BUFFERS] = 1024;
     config->limits[QUOTA_CONNECTIONS] = 4096;
     config->limits[QUOTA_QUEUED] = 256 * MIB;

@@ -1,3 +1,4 @@
+#include <fcntl.h>
 #include <getopt.h>
 #include <stdio.h>
 #include <string.h>
@@ -48,6 +49,13 @@ static int dispatch(const char *runtime_dir, int count, char **words) {
     return EXIT_USAGE;
 }
 
+/* Or our own sockets would get these numbers, and the data. Their use still fails. */
+static void reserve_closed_streams(void) {
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0)
+            (void)open("/dev/null", fd == STDIN_FILENO ? O_WRONLY : O_RDONLY);
+}
+
 int main(int argc, char **argv) {
     static const struct option options[] = {
         {"runtime-dir", required_argument, NULL, 'd'},
@@ -57,6 +65,7 @@ int main(int argc, char **argv) {
     };
     const char *runtime_dir = NULL;
 
+    reserve_closed_streams();
     /* A closed pipe and a file past its limit are then errors that we can explain. */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);

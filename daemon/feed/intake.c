@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "daemon/feed/mover.h"
+#include "daemon/feed/places.h"
 #include "daemon/feed/runs.h"
 #include "daemon/log.h"
 #include "proto/bell.h"
@@ -53,6 +54,8 @@ int intake_admit(struct feed *feed, struct attachment *producer, bool can_wait) 
                     feed->producer->holding.client->peer.pid);
     if (feed->producer)
         return fail(-EBUSY, "feed %s is taking live data: stop its run first", feed_name(feed));
+    /* Still in the old mode: pages that waited for no reader must not begin to. */
+    places_refresh(feed);
     intake_set_mode(feed, can_wait);
     if (!runs_make_room(feed, RUNS_MAX))
         return fail_runs_full(feed);

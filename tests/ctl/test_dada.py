@@ -36,6 +36,8 @@ def test_headers_as_people_save_them(feed, noise, read_dada, tmp_path):
         padded(CLEAN.replace("SOURCE ", "SOURCE\t\t") + "SOURCE J0437 4715\n"),
         padded(CLEAN, padding=b" "),
         padded(CLEAN + "# end of header\n", padding=b"\1"),
+        padded(CLEAN + "# end of header\n", padding=b"x"),
+        padded(CLEAN.replace("SOURCE", "# end of header\nSOURCE")),
         padded(CLEAN.replace("HDR_SIZE 4096\n", "")),
         padded(CLEAN.replace("4096", "512"), 512),
         padded(CLEAN.replace("4096\n", "32768\n" + "# filler\n" * 3000), 32768),

@@ -219,6 +219,15 @@ def test_a_failed_write_loses_nothing(feed, noise, tmp_path):
     assert out.read_bytes() + rest == data
 
 
+def test_a_closed_standard_output_loses_nothing(feed, noise):
+    data = noise(5 * PAGE)
+    feed.replay(data)
+    words = ["-", "--reader", "a", "--runs", 1]
+    assert "standard output" in feed.refuses("record", *words, preexec_fn=lambda: os.close(1))
+    assert feed["pages_unread"] == 5
+    assert feed.run("record", *words, text=False).stdout == data
+
+
 def test_a_feed_that_is_removed_leaves_a_whole_file(feed, noise, read_dada, tmp_path):
     out, data = tmp_path / "out.dada", noise(PAGE)
     record = feed.attach("record", out)

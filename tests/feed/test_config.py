@@ -76,6 +76,7 @@ def refusal(*arguments):
         (b"[feed]", 1, "[feed NAME]"),
         (b"[feed a", 1, "[feed NAME]"),
         (b"[feed a\x1b]", 1, '"a\\x1b" is not a feed name'),
+        (b"\ngpu = hots", 2, "gpu: name it by its index"),
         (b"slots = 10", 1, "slots: no such key here"),
         (b"[feed a]\nreaders = \xff", 2, "not UTF-8"),
         ("[feed a]".encode("utf-16"), 1, "save it as UTF-8"),

@@ -124,6 +124,43 @@ static void a_lapped_reader_is_told_and_the_others_lose_nothing(void **state) {
     rig_close(&rig);
 }
 
+static void reopen_to_wait(struct rig *rig) {
+    ok(gpustage_producer_close(TAKE(rig->producer)));
+    ok(gpustage_producer_open(rig->connection, "f", 0, &rig->producer));
+    ok(gpustage_producer_start_run(rig->producer, NULL, 0, PATIENCE_MS));
+}
+
+/* Nothing here asks for the status, which would bring the feed's books up to date. */
+static void pages_that_nobody_waited_for_do_not_hold_the_ring(void **state) {
+    struct gpustage_span spans[2];
+    struct rig rig;
+
+    rig_open(&rig, state, SMALL, GPUSTAGE_CANNOT_WAIT);
+    rig_produce(&rig, 20);
+    /* Both slots are free once every page is published. */
+    ok(gpustage_producer_acquire(rig.producer, 1, PATIENCE_MS, &spans[0]));
+    ok(gpustage_producer_acquire(rig.producer, 1, PATIENCE_MS, &spans[1]));
+    reopen_to_wait(&rig);
+    rig_produce(&rig, 2);
+    gpustage_reader *reader = open_reader(&rig, NULL, 0);
+    rig_consume(&rig, reader, 2, 20);
+    ok(gpustage_reader_close(reader));
+    rig_close(&rig);
+}
+
+static void a_lapped_reader_that_holds_the_ring_skips_no_page(void **state) {
+    struct rig rig;
+
+    rig_open(&rig, state, SMALL ", \"readers\": \"archive\"", GPUSTAGE_CANNOT_WAIT);
+    rig_produce(&rig, 20);
+    rig_settle(&rig);
+    reopen_to_wait(&rig);
+    gpustage_reader *reader = open_reader(&rig, "archive", 0);
+    rig_consume(&rig, reader, 2, 12);
+    ok(gpustage_reader_close(reader));
+    rig_close(&rig);
+}
+
 static void commits_retire_in_order_whichever_stream_they_name(void **state) {
     struct gpustage_window window;
     struct gpustage_span first;
@@ -350,6 +387,8 @@ int main(void) {
         DAEMON_TEST(release_without_a_stream_waits_for_all_work),
         DAEMON_TEST(the_verdict_comes_after_the_gpu_work),
         DAEMON_TEST(a_lapped_reader_is_told_and_the_others_lose_nothing),
+        DAEMON_TEST(pages_that_nobody_waited_for_do_not_hold_the_ring),
+        DAEMON_TEST(a_lapped_reader_that_holds_the_ring_skips_no_page),
         DAEMON_TEST(commits_retire_in_order_whichever_stream_they_name),
         DAEMON_TEST(pages_behind_an_abandoned_span_are_counted),
         DAEMON_TEST(a_window_is_at_most_half_the_ring),

@@ -152,10 +152,25 @@ static int add_key(struct dada_header *header, json_t *keys, struct text key, st
     return earlier ? 0 : field_set(keys, json_string_value(name), TAKE(string));
 }
 
-int dada_parse(const char *bytes, size_t size, bool ended, struct dada_header *header) {
+static int add_keys(struct dada_header *header, json_t *keys, struct text *rest) {
     struct text key;
     struct text value;
 
+    while (next_line(rest, &key, &value))
+        if (key.size)
+            TRY(add_key(header, keys, key, value));
+    return 0;
+}
+
+static bool is_whole_lines(struct text text) {
+    text = trim(text);
+    for (size_t i = 0; i < text.size; i++)
+        if (is_control(text.at[i]) && !is_line_end(text.at[i]))
+            return false;
+    return text.size && is_line_end(text.at[text.size - 1]);
+}
+
+int dada_parse(const char *bytes, size_t size, bool ended, struct dada_header *header) {
     *header = (struct dada_header){0};
     int r = measure(bytes, size, ended, &header->size);
     if (r <= 0)
@@ -165,9 +180,12 @@ int dada_parse(const char *bytes, size_t size, bool ended, struct dada_header *h
 
     AUTO_JSON json_t *keys = json_object();
     struct text rest = header_text(bytes, header->size);
-    while (next_line(&rest, &key, &value))
-        if (key.size)
-            TRY(add_key(header, keys, key, value));
+    TRY(add_keys(header, keys, &rest));
+    /* PSRDADA appends new keys after LAST_LINE. Anything else there is padding. */
+    if (is_whole_lines(rest)) {
+        rest = skip(rest, before(rest, '\n').size);
+        TRY(add_keys(header, keys, &rest));
+    }
     char last = bytes[header->size - 1];
     if (rest.at == bytes + header->size && !is_blank(last) && !is_line_end(last))
         return fail(-EINVAL, "its header's text is longer than its HDR_SIZE of %zu", header->size);

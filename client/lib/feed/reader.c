@@ -37,6 +37,10 @@ struct wish {
     struct gpustage_window *window;
 };
 
+static bool holds_ring(const gpustage_reader *reader) {
+    return !reader->monitor && !word_load(&reader->tie.state->overwrite);
+}
+
 /* Call it after the last access to the pages. */
 static bool was_overwritten(const gpustage_reader *reader, const struct held *window) {
     word_fence();
@@ -158,7 +162,8 @@ static bool catch_up(gpustage_reader *reader) {
     uint64_t last_run = word_load(&state->next_run) - 1;
     if (position < oldest) {
         /* While pages still come, leave room, or the next window would be overwritten too. */
-        bool flowing = word_load(&feed_run(state, last_run)->end) > published;
+        bool flowing =
+            !holds_ring(reader) && word_load(&feed_run(state, last_run)->end) > published;
         position = oldest + (flowing ? reader->tie.shape.ring_pages / 4 : 0);
         position = MIN(position, published);
     }
@@ -330,8 +335,7 @@ int gpustage_reader_release(gpustage_reader *reader, const struct gpustage_windo
     struct held *held;
 
     TRY(check_process());
-    bool holds_ring = !reader->monitor && !word_load(&tie->state->overwrite);
-    bool deferred = holds_ring && stream && stream != GPUSTAGE_NO_GPU_WORK;
+    bool deferred = holds_ring(reader) && stream && stream != GPUSTAGE_NO_GPU_WORK;
     if (!deferred && stream != GPUSTAGE_NO_GPU_WORK)
         TRY(stream ? stream_wait(device, stream) : device_synchronize(device));
 
