@@ -316,7 +316,7 @@ static void test_a_freeze_waits_for_other_clients_writes(void **state) {
     pthread_t thread;
 
     ok(gpustage_buffer_open(connection, "flooded", 0, &flooded));
-    struct gpustage_transfer write = copy_of((struct gpustage_region){flooded}, whole(&host), 8);
+    struct gpustage_transfer write = copy_of((struct gpustage_region){flooded}, whole(&host), 0);
     /* Two turns of ours have one of the other's between them, in which its writes start. */
     ok(run_by(WAY_TICKET, connection, write));
     ok(run_by(WAY_TICKET, connection, write));
@@ -468,7 +468,7 @@ static void test_a_forked_child_releases_nothing(void **state) {
 
 static void test_a_daemon_that_stops_ends_its_transfers(void **state) {
     struct test_daemon *daemon = *state;
-    AUTO_PLACE to = place_create(daemon->connection, PLACE_HOST, FLOOD_SIZE);
+    AUTO_PLACE to = place_create(daemon->connection, PLACE_GPU, FLOOD_SIZE);
     AUTO_PLACE from = place_create(daemon->connection, PLACE_HOST, FLOOD_SIZE);
     uint64_t ticket = start_endless(daemon->connection, &to, &from);
 

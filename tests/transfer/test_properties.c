@@ -6,7 +6,11 @@
 
 #define SMALL (96 * KIB)
 /* Several slices of the engine, and more portions than the library has stages. */
+#ifdef __SANITIZE_THREAD__
+#define LARGE (9 * MIB) /* each byte is slow there */
+#else
 #define LARGE (35 * MIB)
+#endif
 #define ENTRIES_MAX 40000
 
 struct rig {
