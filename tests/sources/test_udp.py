@@ -34,6 +34,7 @@ from pages import (
 
 # For tests whose result must not depend on how long the machine stalls.
 NO_SILENCE = {"silence_ms": 600000}
+UDP_SEGMENT = 103
 
 
 @contextlib.contextmanager
@@ -74,7 +75,7 @@ def test_vdif_sample(start_daemon, samples, port):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_rough_stream_from_two_senders(start_daemon, port, seed):
-    """Stretches in order, which are received in place, alternate with rough ones across a wrap."""
+    """Stretches in order alternate with rough ones across a wrap."""
     daemon = start_daemon(counter_config(f"127.0.0.1:{port}", silence_ms=2000), gpu=GPU)
     rng = random.Random(seed)
     first = 2**32 - 1000
@@ -129,15 +130,44 @@ def test_rough_stream_from_two_senders(start_daemon, port, seed):
     assert daemon.log.read_text().count("but header-size and payload-size make 104") == 1
 
 
-def test_formula_may_read_the_payload(start_daemon, port):
-    daemon = start_daemon(
-        counter_config(f"127.0.0.1:{port}", header_size=2, payload_size=102, page_size=408)
-    )
-    send(port, map(packet, range(8)))
+@pytest.mark.parametrize("seed", range(4))
+def test_payloads_that_are_received_in_place(start_daemon, port, seed):
+    """Each odd datagram comes in a batch that was aimed at the slots. The formula reads into them."""
+    sizes = {"header_size": 2, "payload_size": 2050, "page_size": 3 * 2050, "socket_buffer": "1M"}
+    daemon = start_daemon(counter_config(f"127.0.0.1:{port}", slots=16, **sizes))
+    datagrams = [packet(number, 2048) for number in range(60)]
+    expected = b"".join(datagram[2:] for datagram in datagrams)
+    if seed == 0:
+        datagrams[20], datagrams[31] = datagrams[31], datagrams[20]
+    else:
+        datagrams.insert(20, (datagrams[20] + b"x", datagrams[19], packet(9999, 2048))[seed - 1])
+    send(port, datagrams[:6])
     await_figures(daemon, pages_published=2)
     with frozen(daemon):
-        send(port, map(packet, [*range(8, 30), 31, 30]))
-    assert joined(Reader(daemon).pages(8)) == b"".join(packet(n)[2:] for n in range(32))
+        send(port, datagrams[6:])
+    assert joined(Reader(daemon).pages(20)) == expected
+
+
+@pytest.mark.parametrize("coalesce", ["yes", "no"])
+def test_datagrams_that_the_kernel_coalesces(start_daemon, port, coalesce):
+    needs_linux_sockets()
+    sizes = {"payload_size": 2048, "page_size": 8192}
+    daemon = start_daemon(counter_config(f"127.0.0.1:{port}", coalesce=coalesce, **sizes))
+    datagrams = [packet(number, 2048) for number in range(40)]
+    send(port, datagrams[:8])
+    await_figures(daemon, pages_published=2)
+    rows = [
+        (2052, datagrams[8]),
+        (1026, datagrams[9]),  # two halves, which together have the right size
+        (2052, b"".join(datagrams[9:30]) + b"short"),
+        (2052, b"".join(datagrams[30:])),
+    ]
+    with frozen(daemon), socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as sender:
+        for segment, row in rows:
+            sender.setsockopt(socket.SOL_UDP, UDP_SEGMENT, segment)
+            sender.sendto(row, ("127.0.0.1", port))
+    assert joined(Reader(daemon).pages(10)) == payloads(range(40), 2048)
+    await_figures(daemon, packets_received=43, packets_wrong_size=3)
 
 
 def test_without_a_sequence_packets_go_as_they_come(start_daemon, port):
@@ -271,13 +301,13 @@ def test_two_feeds_share_multicast_groups():
     )
 
 
-def needs_drop_counts():
+def needs_linux_sockets():
     if not Path("/proc/sys/net/core/netdev_max_backlog").exists():
-        pytest.skip("this kernel does not count a socket's drops")
+        pytest.skip("this kernel neither counts a socket's drops nor segments datagrams")
 
 
 def test_kernel_drops_are_counted_and_flagged(start_daemon, port):
-    needs_drop_counts()
+    needs_linux_sockets()
     config = counter_config(f"127.0.0.1:{port}", sequence=None, page_size=100, socket_buffer="16K")
     daemon = start_daemon(config)
     with frozen(daemon):
@@ -294,7 +324,7 @@ def test_kernel_drops_are_counted_and_flagged(start_daemon, port):
 
 
 def test_a_held_ring_loses_whole_pages_and_says_so(start_daemon, port):
-    needs_drop_counts()
+    needs_linux_sockets()
     config = counter_config(
         f"127.0.0.1:{port}",
         when_full="wait",

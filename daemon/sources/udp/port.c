@@ -1,6 +1,7 @@
 #include "daemon/sources/udp/port.h"
 
 #include <linux/sock_diag.h>
+#include <netinet/udp.h>
 #include <string.h>
 
 #include "proto/error.h"
@@ -54,6 +55,10 @@ int port_open(struct port *port, const union address *address, unsigned interfac
         bind(port->fd, &local.any, address_size(&local)) < 0)
         return fail_errno("cannot listen on %s", ADDRESS_TEXT(address));
     return multicast ? join_group(port->fd, address, interface) : 0;
+}
+
+void port_coalesce(const struct port *port) {
+    set_option(port->fd, SOL_UDP, UDP_GRO, true);
 }
 
 struct port_load port_load(const struct port *port) {

@@ -12,6 +12,8 @@ struct port {
 
 /* Joins the group if the address is one. `interface` is an index, or 0 for the routing table's. */
 int port_open(struct port *, const union address *, unsigned interface, uint64_t buffer_size);
+/* Lets the kernel hand over a row of equal datagrams as one message, where it can. */
+void port_coalesce(const struct port *);
 
 struct port_load {
     uint32_t drops;

@@ -30,6 +30,7 @@ struct udp_settings {
     struct packet_format format;
     struct addresses listen;
     uint64_t socket_buffer;
+    int coalesce;
 };
 
 struct udp {
@@ -48,9 +49,11 @@ struct udp {
     uint64_t received_at, attach_at, complain_at, stop_by;
 };
 
-static const char *const keys[] = {"listen", "interface", "socket-buffer", PACKET_KEYS, NULL};
+static const char *const keys[] = {"listen",   "interface", "socket-buffer",
+                                   "coalesce", PACKET_KEYS, NULL};
 
 static int read_settings(const struct settings *settings, struct udp_settings *udp) {
+    static const char *const answers[] = {"no", "yes", NULL};
     const char *listen = settings_text(settings, "listen");
     const char *key = "";
 
@@ -58,6 +61,8 @@ static int read_settings(const struct settings *settings, struct udp_settings *u
         return settings_blame(settings, "listen", -EINVAL);
     if (packet_format_read(settings->values, &udp->format, &key) < 0)
         return settings_blame(settings, key, -EINVAL);
+    udp->coalesce = true;
+    TRY(settings_choice(settings, "coalesce", answers, &udp->coalesce));
     udp->socket_buffer = SOCKET_BUFFER_DEFAULT;
     return settings_size(settings, "socket-buffer", SOCKET_BUFFER_MIN, SOCKET_BUFFER_MAX,
                          &udp->socket_buffer);
@@ -180,23 +185,29 @@ static void complain_of_size(struct udp *udp, const union address *sender, size_
              ADDRESS_TEXT(sender), size, datagram_size(format));
 }
 
-static int assemble(struct udp *udp, struct port *port, uint64_t now) {
+static int assemble_message(struct udp *udp, struct port *port, size_t index, uint64_t now) {
     struct batch *batch = &udp->batch;
+    const struct message *message = &batch->messages[index];
+    unsigned sender = senders_hear(&udp->senders, &batch->senders[index], now);
 
-    for (size_t i = 0; i < batch->count; i++) {
-        uint32_t drops = port->drops_passed;
-        batch_drops(batch, i, &drops);
-        if (drops != port->drops_passed) {
-            port->drops_passed = drops;
-            count_drops(udp, port, drops);
-            batch_recall(batch, i);
-            assembler_note_loss(udp->assembler);
-        }
-        struct datagram datagram = batch_datagram(batch, i, udp->assembler);
-        datagram.sender = senders_hear(&udp->senders, &batch->senders[i], now);
-        complain_of_size(udp, &batch->senders[i], datagram.size, now);
+    if (message->drops != port->drops_passed) {
+        port->drops_passed = message->drops;
+        count_drops(udp, port, message->drops);
+        batch_recall(batch, index);
+        assembler_note_loss(udp->assembler);
+    }
+    for (size_t part = 0; part < message->datagrams; part++) {
+        struct datagram datagram = batch_datagram(batch, index, part, udp->assembler);
+        datagram.sender = sender;
+        complain_of_size(udp, &batch->senders[index], datagram.size, now);
         TRY(assembler_add(udp->assembler, &datagram, now));
     }
+    return 0;
+}
+
+static int assemble(struct udp *udp, struct port *port, uint64_t now) {
+    for (size_t i = 0; i < udp->batch.count; i++)
+        TRY(assemble_message(udp, port, i, now));
     return 0;
 }
 
@@ -207,13 +218,15 @@ static bool receive(struct udp *udp, struct pollfd *watches) {
     LOCKED(&udp->lock);
     for (size_t i = 0; i < udp->port_count; i++) {
         struct port *port = &udp->ports[i];
-        if (!watches[i].revents || !batch_receive(&udp->batch, port->fd, udp->assembler))
+        size_t datagrams =
+            watches[i].revents ? batch_receive(&udp->batch, port->fd, udp->assembler) : 0;
+        if (!datagrams)
             continue;
         uint64_t now = udp->received_at = now_ns();
         any = true;
         attach(udp, now);
         if (!udp->assembler)
-            count_outside(udp, COUNTER_PACKETS_REFUSED, udp->batch.count);
+            count_outside(udp, COUNTER_PACKETS_REFUSED, datagrams);
         else if (assemble(udp, port, now) < 0)
             detach(udp, PARTING_DIED);
     }
@@ -278,6 +291,8 @@ static int open_ports(struct udp *udp) {
         int r = port_open(&udp->ports[i], &udp->settings.listen.all[i], interface, wanted);
         if (r < 0)
             return settings_blame(settings, "listen", r);
+        if (udp->settings.coalesce)
+            port_coalesce(&udp->ports[i]);
     }
     if (udp->ports->buffer_size < wanted)
         log_line(LOG_WARNING, feed_name(udp->feed),

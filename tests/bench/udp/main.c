@@ -31,6 +31,7 @@ static int run_trial(const struct search *search, double rate, struct outcome *o
     trial->payload_size = search->plan.payload_size;
     trial->duration = search->plan.duration;
     trial->checked = search->plan.checked;
+    trial->coalesced = search->plan.coalesced;
     trial->rate = rate;
     TRY(crew_begin(search->rig->crew, 0, send_job));
     TRY(crew_begin(search->rig->crew, 1, search->receiver));
@@ -73,25 +74,37 @@ static int find_rate(struct search *search, crew_job *receiver, double *gigabyte
     return 0;
 }
 
+static void print_rates(size_t size, const char *what, double ours, double baseline, double least) {
+    bench_print(
+        (struct bench_row){ID, "GB/s", ours, baseline > 0 ? baseline : NAN, .at_least = least},
+        "%s datagrams%s", SIZE_TEXT(size), what);
+}
+
+/* A feed coalesces by default and the plain loops do not, so two more rows compare like with like.
+ */
 static int measure(struct rig *rig, const struct bench_options *options, size_t size) {
     struct search search = {rig, {.payload_size = size, .duration = options->duration / 2}};
     double ours = 0;
-    double copying = NAN;
-    double discarding = NAN;
+    double ours_singly = 0;
+    double copying = 0;
+    double bare = 0;
+    double bare_coalesced = 0;
     struct outcome outcome;
 
-    TRY(find_rate(&search, feed_job, &ours));
     if (!options->quick) {
         TRY(find_rate(&search, copy_each_job, &copying));
-        TRY(find_rate(&search, discard_job, &discarding));
+        TRY(find_rate(&search, discard_job, &bare));
+        TRY(find_rate(&search, feed_job, &ours_singly));
     }
-    bench_print((struct bench_row){ID, "GB/s", ours, copying > 0 ? copying : NAN, .at_least = 2},
-                "%s datagrams, beside recv and a copy each", SIZE_TEXT(size));
-    bench_print(
-        (struct bench_row){ID, "GB/s", ours, discarding > 0 ? discarding : NAN, .at_least = 0.9},
-        "%s datagrams, beside a bare recvmmsg", SIZE_TEXT(size));
+    search.plan.coalesced = true;
+    TRY(find_rate(&search, feed_job, &ours));
+    print_rates(size, ", beside recv and a copy each", ours, copying, 2);
+    print_rates(size, ", beside a bare recvmmsg", ours, bare, 0.9);
     if (options->quick)
         return 0;
+    TRY(find_rate(&search, discard_job, &bare_coalesced));
+    print_rates(size, ", beside a bare recvmmsg that coalesces too", ours, bare_coalesced, 0);
+    print_rates(size, " with coalesce = no, beside a bare recvmmsg", ours_singly, bare, 0);
 
     search.receiver = feed_job;
     search.plan.checked = true;

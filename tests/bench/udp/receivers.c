@@ -11,6 +11,8 @@
 #define SOCKET_BUFFER (64 * MIB)
 #define GPU_BUFFER (256 * MIB)
 #define BATCH 64
+#define BATCH_COALESCED 8
+#define MESSAGE_MAX (64 * KIB)
 #define WINDOW_PAGES 256
 /* What has not come this long after all else is lost. A short stream's start takes a feed 100 ms.
  */
@@ -44,7 +46,9 @@ static bool is_over(const struct trial *trial) {
 
 int discard_job(struct worker *worker, void *shared) {
     struct trial *trial = shared;
-    size_t size = HEADER_SIZE + trial->payload_size;
+    size_t datagram = HEADER_SIZE + trial->payload_size;
+    size_t size = trial->coalesced ? MESSAGE_MAX : datagram;
+    unsigned batch = trial->coalesced ? BATCH_COALESCED : BATCH;
     AUTO(port_close) struct port port = {.fd = -1};
     AUTO_FREE char *buffers = malloc(BATCH * round_up(size, CACHE_LINE));
     struct mmsghdr messages[BATCH];
@@ -57,11 +61,16 @@ int discard_job(struct worker *worker, void *shared) {
         messages[i] = (struct mmsghdr){{.msg_iov = &pieces[i], .msg_iovlen = 1}};
     }
     TRY(open_socket(trial, &port));
+    if (trial->coalesced)
+        port_coalesce(&port);
     worker_meet(&trial->arrivals, 2);
     while (!is_over(trial)) {
-        int count = recvmmsg(port.fd, messages, BATCH, MSG_DONTWAIT, NULL);
-        if (count > 0)
-            note_received(trial, (uint64_t)count);
+        int count = recvmmsg(port.fd, messages, batch, MSG_DONTWAIT, NULL);
+        uint64_t bytes = 0;
+        for (int i = 0; i < count; i++)
+            bytes += messages[i].msg_len;
+        if (bytes)
+            note_received(trial, bytes / datagram);
     }
     return 0;
 }
@@ -98,9 +107,10 @@ static int add_feed(struct worker *worker, struct trial *trial) {
     return worker_ask(worker, NULL,
                       "{\"op\": \"feed.add\", \"feed\": \"" FEED "\", \"settings\": {"
                       "\"source\": \"udp\", \"listen\": \"%s\", \"header-size\": %d, "
-                      "\"payload-size\": %zu, \"sequence\": \"u64le@0\", \"when-full\": \"%s\"}}",
+                      "\"payload-size\": %zu, \"sequence\": \"u64le@0\", \"when-full\": \"%s\", "
+                      "\"coalesce\": \"%s\"}}",
                       ADDRESS_TEXT(&trial->address), HEADER_SIZE, trial->payload_size,
-                      trial->checked ? "wait" : "auto");
+                      trial->checked ? "wait" : "auto", trial->coalesced ? "yes" : "no");
 }
 
 /* Only whole pages count. */

@@ -12,6 +12,7 @@ struct trial {
     double rate; /* datagrams a second; 0: as fast as the sender can */
     uint64_t duration;
     bool checked;
+    bool coalesced; /* the receiver lets the kernel hand it several datagrams as one message */
 
     word_t arrivals;
     union address address; /* the receiver's, once the two have met */
@@ -22,7 +23,7 @@ struct trial {
 
 int send_job(struct worker *, void *trial);
 
-/* A udp feed with default settings, and its reader. */
+/* A udp feed with default settings but for `coalesced`, and its reader. */
 int feed_job(struct worker *, void *trial);
 /* recv(), and a copy from pinned memory to the GPU, for each datagram. */
 int copy_each_job(struct worker *, void *trial);
