@@ -71,6 +71,18 @@ void memfd_unmap(struct memory *memory) {
 }
 
 /*
+ * The first mapping reserves the pages, or fails. It must not be a fixed one, which on failing
+ * leaves a hole in our range for another thread's mapping to fall into.
+ */
+static int reserve_huge_pages(const struct memory *memory) {
+    void *trial = mmap(NULL, memory->size, PROT_READ | PROT_WRITE, MAP_SHARED, memory->fd, 0);
+    if (trial == MAP_FAILED)
+        return fail_errno("cannot reserve %s of huge pages", SIZE_TEXT(memory->size));
+    munmap(trial, memory->size);
+    return 0;
+}
+
+/*
  * The seals keep a client from cutting the memory away under the daemon, and the mode keeps another
  * user from reopening a read-only descriptor for writing.
  */
@@ -80,6 +92,8 @@ static int create_and_map(struct memory *memory, unsigned memfd_flags) {
         fchmod(memory->fd, S_IRUSR | S_IWUSR) < 0 ||
         fcntl(memory->fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) < 0)
         return fail_errno("cannot create %s of host memory", SIZE_TEXT(memory->size));
+    if (memfd_flags & MFD_HUGETLB)
+        TRY(reserve_huge_pages(memory));
     return memfd_map(memory);
 }
 
