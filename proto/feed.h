@@ -149,6 +149,7 @@ struct feed_state {
     word_t bytes_accepted;
     word_t unknown_gaps;
     word_t runs_aborted;
+    word_t former_readers_lost; /* pages, over all places that are gone */
     word_t counters[SOURCE_COUNTERS_MAX];
     word_t source_words[8]; /* what the feed's own source needs after a restart */
     char settings[8 * KIB]; /* the feed's config, as JSON */
@@ -192,7 +193,7 @@ enum feed_descriptor {
 static_assert(sizeof(struct page) == 128 && sizeof(struct commit) == 128, "layout");
 static_assert(sizeof(struct place) == 128 && sizeof(struct run) == 64 + HEADER_MAX, "layout");
 static_assert(offsetof(struct feed_state, published) == 192, "layout");
-static_assert(offsetof(struct feed_state, places) == 9056, "layout");
+static_assert(offsetof(struct feed_state, places) == 9064, "layout");
 static_assert(offsetof(struct producer_page, commits) == 512, "layout");
 static_assert(SOURCE_COUNTER_COUNT <= SOURCE_COUNTERS_MAX, "layout");
 

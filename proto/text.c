@@ -111,7 +111,8 @@ static size_t printable_length(const unsigned char *text) {
         code = code << 6 | (text[i] & 0x3f);
     }
     bool surrogate = code >= 0xd800 && code <= 0xdfff;
-    return code < least[length] || code > 0x10ffff || surrogate ? 0 : length;
+    bool reorders = (code >= 0x202a && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
+    return code < least[length] || code > 0x10ffff || surrogate || reorders ? 0 : length;
 }
 
 char *text_escape(char *out, size_t size, const char *text) {

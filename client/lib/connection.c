@@ -79,8 +79,7 @@ static int find_service(char *directory, size_t size) {
     return r;
 }
 
-static int greet(gpustage *connection) {
-    uint64_t deadline = now_ns() + GREETING_TIMEOUT;
+static int greet(gpustage *connection, uint64_t deadline) {
     struct descriptors descriptors;
     struct note note;
 
@@ -161,7 +160,7 @@ static int open_control(gpustage *connection, const char *directory) {
 
 DEFINE_AUTO(gpustage, gpustage_disconnect)
 
-int gpustage_connect(const char *directory, gpustage **out) {
+int connection_open(const char *directory, uint64_t deadline, gpustage **out) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     char found[256];
 
@@ -184,10 +183,14 @@ int gpustage_connect(const char *directory, gpustage **out) {
     connection->socket = dial(directory);
     TRY(connection->socket);
     pthread_once(&once, watch_forks);
-    TRY(greet(connection));
+    TRY(greet(connection, deadline));
     TRY(open_control(connection, directory));
     *out = TAKE(connection);
     return 0;
+}
+
+int gpustage_connect(const char *directory, gpustage **out) {
+    return connection_open(directory, now_ns() + GREETING_TIMEOUT, out);
 }
 
 gpustage *connection_keep(gpustage *connection) {

@@ -38,6 +38,8 @@ struct gpustage {
 /* Every public call starts with this. It fails in a forked child. */
 int check_process(void);
 
+/* gpustage_connect() with a deadline for the daemon's greeting. */
+int connection_open(const char *directory, uint64_t deadline, gpustage **);
 gpustage *connection_keep(gpustage *);
 int connection_device(gpustage *, struct device **);
 

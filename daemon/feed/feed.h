@@ -66,7 +66,8 @@ struct feed {
     bool ready;
     uint64_t sampled_at, sampled_pages;
     double page_rate;
-    struct last_change counter_changes[SOURCE_COUNTER_COUNT], gaps_change, aborts_change;
+    struct last_change counter_changes[SOURCE_COUNTER_COUNT], gaps_change, aborts_change,
+        former_readers_change;
     struct last_change reader_losses[READERS_MAX]; /* by place */
 };
 

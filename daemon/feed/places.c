@@ -57,7 +57,7 @@ static void take_progress(const struct feed *feed, const struct attachment *read
     progress_store(trusted, position, run,
                    advance(&trusted->sequence, &claimed->sequence,
                            word_load(&feed->state->accepted) + feed->lost),
-                   advance(&trusted->lost, &claimed->lost, INT64_MAX));
+                   advance(&trusted->lost, &claimed->lost, UINT64_C(1) << 52));
 }
 
 void places_refresh(struct feed *feed) {
@@ -121,6 +121,9 @@ int places_add(struct feed *feed, const char *name, bool monitor, struct place *
 
 void places_remove(struct feed *feed, struct place *place) {
     word_store(&place->used, false);
+    if (!place->monitor)
+        word_add(&feed->state->former_readers_lost,
+                 (int64_t)place_lost(place, feed_oldest(feed->state)));
     places_refresh(feed);
 }
 

@@ -8,6 +8,11 @@
          (place) < end_; (place)++)                                                                \
         if (word_load(&(place)->used))
 
+/* Pages overwritten under a reader count at once, though it learns of them only when it reads. */
+static inline uint64_t place_lost(const struct place *place, uint64_t oldest) {
+    return word_load(&place->progress.lost) + excess(oldest, word_load(&place->progress.position));
+}
+
 void places_recover(struct feed *);
 
 /* NULL if no reader has the name. */

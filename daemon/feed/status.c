@@ -76,6 +76,8 @@ static json_t *counter_ages(struct feed *feed, const struct snapshot *shot) {
         uint64_t count;
     } counts[] = {{"unknown_gaps", &feed->gaps_change, word_load(&feed->state->unknown_gaps)},
                   {"runs_aborted", &feed->aborts_change, word_load(&feed->state->runs_aborted)},
+                  {"pages_lost_by_former_readers", &feed->former_readers_change,
+                   word_load(&feed->state->former_readers_lost)},
 #define X(identifier, name, meaning)                                                               \
     {#name, &feed->counter_changes[COUNTER_##identifier], shot->counters[COUNTER_##identifier]},
                   SOURCE_COUNTERS(X)
@@ -90,16 +92,10 @@ static json_t *counter_ages(struct feed *feed, const struct snapshot *shot) {
     return ages;
 }
 
-/* Pages overwritten under a reader count at once, though it learns of them only when it reads. */
-static uint64_t reader_lost(const struct snapshot *shot, const struct place *place) {
-    return word_load(&place->progress.lost) +
-           excess(shot->oldest, word_load(&place->progress.position));
-}
-
 static json_t *reader_loss_age(struct feed *feed, const struct snapshot *shot,
                                const struct place *place) {
     return seconds_since_change(&feed->reader_losses[place - feed->state->places],
-                                reader_lost(shot, place));
+                                place_lost(place, shot->oldest));
 }
 
 /* The slowest readers of a ring, or of a run table, that is full. */
@@ -135,7 +131,7 @@ static int describe_reader(struct feed *feed, const struct snapshot *shot,
     const struct figure figures[] = {
         {"sequence", word_load(&place->progress.sequence)},
         {"lag_pages", excess(shot->published, MAX(position, shot->oldest))},
-        {"pages_lost", reader_lost(shot, place)},
+        {"pages_lost", place_lost(place, shot->oldest)},
     };
     return add_figures(reader, figures, COUNT_OF(figures));
 }
@@ -156,6 +152,7 @@ static int describe_figures(const struct feed *feed, const struct snapshot *shot
         SOURCE_COUNTERS(X)
 #undef X
             {"unknown_gaps", word_load(&state->unknown_gaps)},
+        {"pages_lost_by_former_readers", word_load(&state->former_readers_lost)},
         {"bytes_accepted", word_load(&state->bytes_accepted)},
         {"bytes_per_second", (uint64_t)(feed->page_rate * (double)shape->page_size)},
         {"pages_unread", excess(shot->published, MAX(shot->unread, shot->oldest))},

@@ -119,8 +119,12 @@ static void a_lapped_reader_is_told_and_the_others_lose_nothing(void **state) {
     assert_int_equal(window.missed, 14); /* 12 overwritten, and a quarter of the ring to spare */
     assert_int_equal(window.table[0].sequence, 14);
     window_check(&rig, &window);
+    ok(gpustage_reader_release(slow, &window, 2, NULL));
     ok(gpustage_reader_close(slow));
     ok(gpustage_reader_close(fast));
+    json_decref(
+        ask(rig.connection, "{\"op\": \"reader.remove\", \"feed\": \"f\", \"name\": \"slow\"}"));
+    assert_int_equal(feed_figure(rig.connection, "f", "pages_lost_by_former_readers"), 14);
     rig_close(&rig);
 }
 

@@ -37,6 +37,8 @@ static void escaped_text_is_one_line_of_utf8(void **state) {
 
     assert_string_equal(text_escape(out, sizeof out, "a\n\x1b[\xc3\xa9\xc2\x9b\xff"),
                         "a\\x0a\\x1b[\xc3\xa9\\xc2\\x9b\\xff");
+    const char right_to_left[] = {'\xe2', '\x80', '\xae', 0};
+    assert_string_equal(text_escape(out, sizeof out, right_to_left), "\\xe2\\x80\\xae");
     for (int round = 0; round < 20000; round++) {
         for (size_t i = 0; i < sizeof text; i++)
             text[i] =

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import struct
 
 import pytest
@@ -113,6 +114,7 @@ def test_good_machine_has_no_concern(machine):
         ({}, {"WIDTH": 4}, "pcie", "warning", "PCIe 5 x4 carries 15.8 GB/s"),
         ({}, {"GENERATION": 3}, "pcie", "warning", "could do PCIe 5 x16, 63.0 GB/s"),
         ({f"{PCI}/{PORT}/max_link_speed": "8.0 GT/s"}, {}, "pcie", "warning", "PCIe 3 x16 carries"),
+        ({f"{PCI}/{SWITCH_UP}/max_link_speed": "Unknown"}, {}, "pcie", "unknown", SWITCH_UP),
         ({}, {"BAR1": 256}, "bar1", "warning", "256M is free, for 80G"),
         ({"proc/77/comm": "miner\n"}, {"PROCESS": 77}, "processes", "warning", "miner, pid 77"),
         ({"proc/self/status": "Cpus_allowed_list:\t0-7,16-23"}, {}, "numa", "warning", "CPUs 0-7"),
@@ -203,6 +205,24 @@ def test_daemon_s_limits_count_and_it_is_no_stranger(machine, start_daemon):
     assert machine.concerns(runtime_dir=daemon.directory) == [
         ("memlock", "warning", "the daemon may lock only 8M")
     ]
+
+
+def test_hung_daemon_is_a_warning(machine, start_daemon):
+    daemon = start_daemon()
+    daemon.process.send_signal(signal.SIGSTOP)
+    os.waitpid(daemon.process.pid, os.WUNTRACED)
+    findings = machine.findings(runtime_dir=daemon.directory)
+    daemon.process.send_signal(signal.SIGCONT)
+    assert [finding["level"] for finding in findings if finding["check"] == "daemon"] == ["warning"]
+
+
+def test_feed_s_cpus_must_be_isolated_ones(machine, start_daemon):
+    cpu = min(os.sched_getaffinity(0))
+    daemon = start_daemon(f"[feed adc]\nsource = push\nring-size = 2M\ncpus = 1000, {cpu}\n")
+    for isolated, level in ((cpu, "ok"), (cpu + 1, "note")):
+        machine.write({"sys/devices/system/cpu/isolated": f"{isolated}\n"})
+        findings = machine.findings(runtime_dir=daemon.directory)
+        assert [each["level"] for each in findings if each["check"] == "isolation"] == [level]
 
 
 def test_process_name_stays_text(machine):

@@ -6,6 +6,7 @@ import re
 import signal
 import socket
 import struct
+import time
 
 from harness import BUILD, GPU, eventually, finish, run
 
@@ -166,3 +167,27 @@ def test_lossy_sender_is_blamed_and_the_sound_one_is_not(start_daemon, port):
         f'gpustage_sender_packets_missing_total{{feed="antenna",address="127.0.0.1:{lossy_port}"}}'
     )
     assert f"{series} 3\n" in daemon.ctl("metrics").stdout
+
+
+def test_one_lossy_sender_does_not_hide_another(start_daemon, port):
+    daemon = start_daemon(UDP.format(port))
+    with socket.socket(type=socket.SOCK_DGRAM) as even, socket.socket(type=even.type) as odd:
+        for number in sorted(set(range(64)) - {19, 21, 23, 50}):
+            packet = struct.pack("<I", number) + bytes(1024)
+            (even, odd)[number % 2].sendto(packet, ("127.0.0.1", port))
+        even_port, odd_port = even.getsockname()[1], odd.getsockname()[1]
+    eventually(lambda: daemon.feed("antenna")["pages_published"] == 8)
+    senders = f"(sender 127.0.0.1:{odd_port}: 3; sender 127.0.0.1:{even_port}: 1)"
+    assert senders in "\n".join(problems(daemon))
+
+
+def test_hung_daemon_is_told_before_a_scrape_times_out(start_daemon):
+    daemon = start_daemon(FEED)
+    daemon.process.send_signal(signal.SIGSTOP)
+    os.waitpid(daemon.process.pid, os.WUNTRACED)
+    start = time.monotonic()
+    result = daemon.ctl("metrics", check=False, timeout=90)
+    daemon.process.send_signal(signal.SIGCONT)
+    assert time.monotonic() - start < 30
+    assert result.returncode == 1
+    assert "does not answer" in result.stderr

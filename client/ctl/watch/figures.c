@@ -87,6 +87,7 @@ const struct figure figures[] = {
     SOURCE_COUNTERS(X)
 #undef X
         FAULT("unknown_gaps", "Gaps of unknown length"),
+    FAULT("pages_lost_by_former_readers", "Pages lost by readers that have since gone"),
     COUNTER("runs_started", NONE, "Runs that have started"),
     FAULT("runs_aborted", "Runs whose producer died or gave up"),
     GAUGE("seconds_since_change", SECONDS, "Time since each count of faults or packets last grew",

@@ -7,6 +7,8 @@
 
 #include "proto/error.h"
 
+#define OTHER_SENDERS_MAX 2
+
 struct review {
     const json_t *status, *feed;
     double recent_seconds;
@@ -77,6 +79,20 @@ static const json_t *worst_sender(const json_t *feed, const char *key) {
     return worst;
 }
 
+/* The worst first. The counts are totals, so the one at fault now may be any of them. */
+static void name_senders(const json_t *feed, const char *key, char *hint, size_t size) {
+    const json_t *worst = worst_sender(feed, key);
+    size_t others = 0;
+    char list[200] = "";
+
+    LIST_EACH(sender, feed, "senders")
+        if (sender != worst && number_of(sender, key) > 0 && ++others <= OTHER_SENDERS_MAX)
+            snprintf(list + strlen(list), sizeof list - strlen(list), "; sender %s: %.0f",
+                     string_of(sender, "address"), number_of(sender, key));
+    snprintf(hint, size, " (sender %s: %.0f%s%s)", string_of(worst, "address"),
+             number_of(worst, key), list, others > OTHER_SENDERS_MAX ? "; and more" : "");
+}
+
 /* What is known of a fault's cause, or "". */
 static void explain(const json_t *feed, const char *key, char *hint, size_t size) {
     const json_t *sender = worst_sender(feed, key);
@@ -93,14 +109,13 @@ static void explain(const json_t *feed, const char *key, char *hint, size_t size
         snprintf(hint, size, " (%s)", string_of(rdma, "last_error"));
     /* The want of a slot is no sender's fault. */
     else if (sender && strcmp(key, "packets_no_slot") != 0)
-        snprintf(hint, size, " (sender %s: %.0f)", string_of(sender, "address"),
-                 number_of(sender, key));
+        name_senders(feed, key, hint, size);
 }
 
 static int review_fault(struct review *review, const struct figure *figure) {
     const json_t *ages = json_object_get(review->feed, "seconds_since_change");
     double count = number_of(review->feed, figure->key);
-    char hint[256];
+    char hint[320];
 
     if (count == 0 || !is_recent(review, json_object_get(ages, figure->key)))
         return 0;

@@ -8,7 +8,8 @@
 #define PATIENCE (5 * SECOND)
 
 int watch_fetch(struct invocation *invocation, json_t **status) {
-    TRY(invocation_connect(invocation));
+    if (!invocation->connection)
+        TRY(connection_open(invocation->runtime_dir, now_ns() + PATIENCE, &invocation->connection));
     int r = connection_call_until(invocation->connection, json_pack("{s:s}", "op", "status"),
                                   CALL_REPEATABLE | CALL_INTERRUPTIBLE, now_ns() + PATIENCE, status,
                                   NULL);

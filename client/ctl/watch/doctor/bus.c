@@ -79,6 +79,7 @@ static int check_link(struct exam *exam) {
     struct bridges bridges = bridges_above(exam, address);
     struct link link = {gpu->generation, gpu->width};
     struct link best = {gpu->best_generation, gpu->best_width};
+    const char *unread = NULL;
 
     if (!gigabytes_of(link))
         link = link_in_sysfs(exam, address, bridges.addresses[0]);
@@ -90,7 +91,9 @@ static int check_link(struct exam *exam) {
     /* A switch is two bridges, and the link from its upper one leads on towards the CPU. */
     for (size_t i = 1; i + 1 < bridges.count; i += 2) {
         struct link up = link_in_sysfs(exam, bridges.addresses[i], bridges.addresses[i + 1]);
-        if (gigabytes_of(up) > 0 && gigabytes_of(up) < gigabytes_of(link))
+        if (!gigabytes_of(up))
+            unread = bridges.addresses[i];
+        else if (gigabytes_of(up) < gigabytes_of(link))
             link = up;
     }
     if (gigabytes_of(link) < gigabytes_of(best))
@@ -99,6 +102,10 @@ static int check_link(struct exam *exam) {
             "PCIe %u x%u carries %.1f GB/s, and the GPU could do PCIe %u x%u, %.1f GB/s",
             link.generation, link.width, gigabytes_of(link), best.generation, best.width,
             gigabytes_of(best));
+    if (unread)
+        return report_unknown(exam, &advice,
+                              "PCIe %u x%u, but cannot read the link above the switch %s",
+                              link.generation, link.width, unread);
     return report_ok(exam, "PCIe %u x%u, at most %.1f GB/s each way", link.generation, link.width,
                      gigabytes_of(link));
 }
@@ -123,21 +130,6 @@ static int check_sharing(struct exam *exam) {
     if (in_virtual_machine(exam))
         return report_unknown(exam, &advice, "a virtual machine does not see who shares its port");
     return report_ok(exam, "no other GPU in sight is behind its port, %s", port);
-}
-
-/* Whether two of the kernel's lists, as "0-3,8", have a number in common. */
-static bool lists_meet(const char *first, const char *second) {
-    for (char *a = (char *)first; *a >= '0' && *a <= '9'; a += *a == ',') {
-        long a_low = strtol(a, &a, 10);
-        long a_high = *a == '-' ? strtol(a + 1, &a, 10) : a_low;
-        for (char *b = (char *)second; *b >= '0' && *b <= '9'; b += *b == ',') {
-            long b_low = strtol(b, &b, 10);
-            long b_high = *b == '-' ? strtol(b + 1, &b, 10) : b_low;
-            if (a_low <= b_high && b_low <= a_high)
-                return true;
-        }
-    }
-    return false;
 }
 
 static int check_network_nodes(struct exam *exam, long long node) {

@@ -135,8 +135,10 @@ static int run_doctor(struct invocation *invocation) {
     AUTO_JSON json_t *status = NULL;
     if (!exam || !findings)
         return fail_memory();
-    if (watch_fetch(invocation, &status) < 0)
+    int r = watch_fetch(invocation, &status);
+    if (r < 0)
         remember_error(exam->no_status);
+    exam->daemon_hangs = r == -ETIMEDOUT;
     exam->root = root ? root : "";
     exam->status = status;
     exam->findings = findings;

@@ -78,6 +78,20 @@ long long number_in(struct line line) {
     return isdigit((unsigned char)*line.text) ? strtoll(line.text, NULL, 10) : -1;
 }
 
+bool lists_meet(const char *first, const char *second) {
+    for (char *a = (char *)first; *a >= '0' && *a <= '9'; a += strspn(a, ", ")) {
+        long a_low = strtol(a, &a, 10);
+        long a_high = *a == '-' ? strtol(a + 1, &a, 10) : a_low;
+        for (char *b = (char *)second; *b >= '0' && *b <= '9'; b += *b == ',') {
+            long b_low = strtol(b, &b, 10);
+            long b_high = *b == '-' ? strtol(b + 1, &b, 10) : b_low;
+            if (a_low <= b_high && b_low <= a_high)
+                return true;
+        }
+    }
+    return false;
+}
+
 struct paths find_paths(const struct exam *exam, const char *pattern) {
     struct paths paths = {.root_length = strlen(exam->root)};
     char full[3 * PATH_MAX];

@@ -14,6 +14,7 @@ struct exam {
     const char *root;     /* what stands before /proc and /sys */
     const json_t *status; /* NULL without a daemon, and `no_status` says why */
     char no_status[ERROR_MAX];
+    bool daemon_hangs;
     struct driver_facts driver;
     char no_driver[ERROR_MAX]; /* "" if NVML works */
 
@@ -68,6 +69,8 @@ struct line read_line(const struct exam *, const char *label, const char *format
     PRINTF_LIKE(3);
 /* The number that starts a line, or -1. */
 long long number_in(struct line);
+/* Whether two lists, as "0-3,8", have a number in common. */
+bool lists_meet(const char *first, const char *second);
 
 struct paths {
     glob_t found;

@@ -18,8 +18,13 @@ static int check_daemon(struct exam *exam) {
         "Run doctor again with the daemon running, as a user who may connect to it."};
     static const struct advice troubled = {"Data is being held up, or was lost.",
                                            "gpustagectl status has the figures."};
+    static const struct advice hung = {
+        "No client can connect, and its feeds may stand still.",
+        "Unless it is still starting, look at its log, and restart it."};
     AUTO_JSON json_t *problems = NULL;
 
+    if (exam->daemon_hangs)
+        return report_warning(exam, &hung, "%s", exam->no_status);
     if (!exam->status)
         return report_note(exam, &absent, "%s", exam->no_status);
     TRY(health_problems(exam->status, HEALTH_RECENT_SECONDS, &problems));
@@ -132,8 +137,9 @@ static int check_isolation(struct exam *exam) {
     if (!*isolated.text)
         return report_note(exam, &advice, "no CPU is isolated");
     LIST_EACH(feed, exam->status, "feeds")
-        if (!has_value(json_object_get(feed, "settings"), "cpus"))
-            return report_note(exam, &advice, "CPUs %s are isolated, but feed %s names none",
+        if (!lists_meet(string_of(json_object_get(feed, "settings"), "cpus"), isolated.text))
+            return report_note(exam, &advice,
+                               "CPUs %s are isolated, but feed %s names none of them",
                                isolated.text, string_of(feed, "name"));
     return report_ok(exam, "CPUs %s are isolated", isolated.text);
 }
