@@ -3,6 +3,12 @@
 
 #include <stdint.h>
 
+static __device__ inline uint64_t gpu_clock_ns() {
+    uint64_t now;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+    return now;
+}
+
 /*
  * Each thread has DEPTH loads in flight before its first store, which hides the latency of memory
  * and of the link. The loads pass every cache that could hold an earlier filling of the source.

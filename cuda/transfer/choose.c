@@ -13,13 +13,16 @@
  */
 #define PACK_ROW 128
 #define PACK_TABLE_LEAST (4 * GIB)
-#define PACK_ROWS_LEAST 8192
+#define PACK_ROWS_LEAST 32768
 #define PACK_THREADS_LEAST 8
 /* So many SMs fill the link. Hot rows come faster than that. */
 #define LINK_SMS 16
 #define HOT_SMS 32
-/* While a feed flows. Two already leave the drain less than half of the link. */
-#define FLOWING_SMS 1
+/*
+ * A kernel takes no turns, and even one SM can take over half of the link. So while a feed flows it
+ * gets one SM, and keeps to this part of the link's raw rate.
+ */
+#define FLOWING_PART 5
 
 /* A batch's ranges may lie: they only steer the choice here. Returns the bits of their alignment.
  */
@@ -93,8 +96,6 @@ static unsigned allowed_sms(const struct engine *engine, const struct transfer *
         return 0;
     if (direction == DIRECTION_WITHIN_GPU)
         return sms;
-    if (gate_has_feeds(&engine->gates[direction]))
-        return MIN(sms, FLOWING_SMS);
     return MIN(sms, transfer->hot ? HOT_SMS : LINK_SMS);
 }
 
@@ -102,6 +103,10 @@ int plan_transfer(const struct engine *engine, const struct transfer *transfer, 
     TRY(transfer_check(transfer));
     *plan = (struct plan){.direction = transfer_direction(transfer)};
     plan->sms = allowed_sms(engine, transfer, plan->direction);
+    if (gate_has_feeds(&engine->gates[plan->direction])) {
+        plan->sms = MIN(plan->sms, 1);
+        plan->most_rate = engine->device->link_rate / FLOWING_PART;
+    }
     uint64_t alignment = measure(transfer, plan);
 
     if (plan->direction == DIRECTION_WITHIN_GPU)

@@ -18,6 +18,7 @@ struct plan {
     enum route route;
     enum direction direction;
     unsigned sms;        /* the blocks of a launch; 0 if no kernel may run */
+    uint64_t most_rate;  /* of its kernels, in bytes a second; 0 for no limit */
     uint64_t bytes;      /* for a batch a guess, from a sample of its ranges */
     uint64_t piece_size; /* on average */
 };

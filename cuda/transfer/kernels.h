@@ -12,6 +12,8 @@
 #endif
 
 #define KERNEL_THREADS 1024
+/* What the link carries at a time. */
+#define LINE 128
 /* One team of threads moves at most this much at a time. */
 #define SEGMENT 8192
 /* A launch takes at most this many rows, so that an entry and its row share one word. */
@@ -32,6 +34,7 @@ struct pieces_arguments {
     uint32_t count;
     uint32_t team; /* threads for each piece: a power of two, up to a warp */
     uint32_t writes_host;
+    float pace; /* ns from one piece to the next, or 0 for no pause. For a grid of one block. */
 };
 
 /* Hot rows are a map of the table, and then the rows that it marks, in the table's order. */
@@ -62,6 +65,7 @@ struct rows_arguments {
     const void *list;
     uint32_t index_size, count;
     uint32_t scatter, writes_host, team;
+    float pace; /* as for pieces: of rows, or of their segments */
     uint32_t buckets, bucket_shift;
     struct sort_space *sort; /* NULL: take the entries as they come */
     struct bad_indices *bad; /* NULL: the CPU checks this list too */

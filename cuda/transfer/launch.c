@@ -162,6 +162,10 @@ static uint32_t team_for(uint64_t size) {
     return team;
 }
 
+static float pace_for(const struct plan *plan, uint64_t size) {
+    return plan->most_rate ? (float)(round_up(size, LINE) * SECOND) / (float)plan->most_rate : 0;
+}
+
 static int launch(struct launcher *launcher, enum transfer_kernel kernel, uint64_t threads,
                   unsigned sms, const void *arguments, size_t size, struct stream *stream) {
     unsigned blocks = (unsigned)MIN(divide_up(threads, KERNEL_THREADS), sms);
@@ -174,9 +178,9 @@ int launch_pieces(struct launcher *launcher, const struct plan *plan, const stru
                   const struct cut *cut, struct stream *stream) {
     if (!cut->count)
         return 0;
-    struct pieces_arguments arguments = {on_device, (uint32_t)cut->count,
-                                         team_for(cut->bytes / cut->count),
-                                         plan->direction == DIRECTION_DOWN};
+    struct pieces_arguments arguments = {
+        on_device, (uint32_t)cut->count, team_for(cut->bytes / cut->count),
+        plan->direction == DIRECTION_DOWN, pace_for(plan, cut->bytes / cut->count)};
     TRY(load_kernels(launcher));
     return launch(launcher, KERNEL_PIECES, cut->count * arguments.team, plan->sms, &arguments,
                   sizeof arguments, stream);
@@ -212,6 +216,7 @@ static struct rows_arguments describe_rows(const struct plan *plan, const struct
         .scatter = transfer->kind == TRANSFER_SCATTER,
         .writes_host = plan->direction == DIRECTION_DOWN,
         .team = team_for(transfer->row_size),
+        .pace = pace_for(plan, transfer->row_size / divide_up(transfer->row_size, SEGMENT)),
     };
 
     if (table_of(transfer)->kind != REGION_GPU)

@@ -9,7 +9,6 @@
 #include "cuda/transfer/kernels.h"
 
 #define KERNEL extern "C" __global__ void __launch_bounds__(KERNEL_THREADS)
-#define LINE 128
 #define WARP 32
 
 /* The threads that share a piece, and their place among the grid's teams. */
@@ -20,6 +19,20 @@ struct team {
         : size(threads), member(threadIdx.x & (threads - 1)),
           number((blockIdx.x * KERNEL_THREADS + threadIdx.x) / threads),
           teams(gridDim.x * KERNEL_THREADS / threads) {
+    }
+};
+
+/* Holds each piece back until its time has come. */
+struct pacer {
+    float pace;
+    uint64_t start;
+
+    __device__ explicit pacer(float ns) : pace(ns), start(ns > 0 ? gpu_clock_ns() : 0) {
+    }
+
+    __device__ void await(uint32_t piece) const {
+        while (pace > 0 && gpu_clock_ns() - start < (uint64_t)(piece * pace))
+            continue;
     }
 };
 
@@ -62,8 +75,10 @@ static __device__ void move(char *to, const char *from, uint32_t size, bool writ
 
 KERNEL move_pieces(pieces_arguments arguments) {
     team team(arguments.team);
+    pacer pacer(arguments.pace);
 
     for (uint32_t i = team.number; i < arguments.count; i += team.teams) {
+        pacer.await(i);
         piece piece = arguments.pieces[i];
         move(piece.to, piece.from, piece.size, arguments.writes_host, team);
     }
@@ -144,8 +159,10 @@ static __device__ void move_segment(const rows_arguments &arguments, uint64_t ro
 /* Neighbours in the order go to teams that run at the same time. */
 static __device__ void move_sorted(const rows_arguments &arguments, const team &team) {
     uint32_t segments = (arguments.row_size + SEGMENT - 1) / SEGMENT;
+    pacer pacer(arguments.pace);
 
     for (uint32_t i = team.number; i < arguments.count * segments; i += team.teams) {
+        pacer.await(i);
         uint32_t place = segments == 1 ? i : i / segments;
         uint64_t key = arguments.sort->order[place];
         move_segment(arguments, key >> ENTRY_BITS, key % LAUNCH_ENTRIES,
@@ -157,6 +174,7 @@ static __device__ void move_sorted(const rows_arguments &arguments, const team &
 static __device__ void move_as_listed(const rows_arguments &arguments, const team &team) {
     __shared__ uint64_t rows[KERNEL_THREADS];
     uint32_t stretch = min((arguments.count + gridDim.x - 1) / gridDim.x, KERNEL_THREADS);
+    pacer pacer(arguments.pace);
 
     for (uint32_t first = blockIdx.x * stretch; first < arguments.count;
          first += gridDim.x * stretch) {
@@ -164,8 +182,10 @@ static __device__ void move_as_listed(const rows_arguments &arguments, const tea
         if (threadIdx.x < count)
             rows[threadIdx.x] = checked_row(&arguments, first + threadIdx.x);
         __syncthreads();
-        for (uint32_t i = threadIdx.x / team.size; i < count; i += KERNEL_THREADS / team.size)
+        for (uint32_t i = threadIdx.x / team.size; i < count; i += KERNEL_THREADS / team.size) {
+            pacer.await(first + i);
             move_segment(arguments, rows[i], first + i, 0, team);
+        }
         __syncthreads();
     }
 }

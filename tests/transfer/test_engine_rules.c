@@ -300,6 +300,13 @@ static void test_sm_caps(void **state) {
     assert_int_equal(sms_used(rig, ROUTE_DMA, 0), 0);
     assert_int_equal(sms_used(rig, ROUTE_PACK, SMS_AUTO), 0);
     assert_int_equal(sms_used(rig, ROUTE_AUTO, 2), 2);
+    word_store(&rig->feeds_flowing, 1);
+    struct transfer gather = gather_of(rig, REGION_GPU, 9000, ROUTE_KERNEL);
+    spy_begin(rig);
+    ok(transfer_run(rig->engine, &gather, NULL));
+    assert_int_equal(spy.most_blocks, 1);
+    word_store(&rig->feeds_flowing, 0);
+
     rig_restart(rig, false, 3);
     assert_int_equal(sms_used(rig, ROUTE_AUTO, SMS_AUTO), 0);
     assert_int_equal(sms_used(rig, ROUTE_KERNEL, 3), 3);
