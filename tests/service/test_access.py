@@ -156,20 +156,23 @@ def test_repeated_refusals_are_logged_once_with_a_count(managed):
     assert daemon.log.read_text().splitlines()[1:] == [refusal, f"{refusal} (49 more times)"]
 
 
-def test_640_clients_come_and_go(managed):
+# The small crowd is for the sanitizers, which see what stays on the heap.
+@pytest.mark.parametrize("clients", [pytest.param(640, marks=pytest.mark.once), 20])
+def test_clients_come_and_go_and_leave_nothing(managed, clients):
     daemon = managed(feeds("dma"), gpu="host")
     idle = holdings(daemon)
-    crowds = [spawn_crowd(daemon, "dma", 64) for _ in range(10)]
+    crowds = [spawn_crowd(daemon, "dma", clients // 10) for _ in range(10)]
     for crowd in crowds:
         assert crowd.stdout.readline() == "ready\n"
-    assert len(daemon.status()["clients"]) == 640
+    assert len(daemon.status()["clients"]) == clients
     daemon.restart()
-    assert len(daemon.feed("dma")["readers"]) == 641
+    assert len(daemon.feed("dma")["readers"]) == clients + 1
 
     for crowd in crowds[:5]:
         crowd.kill()
     for crowd in crowds[5:]:
         crowd.terminate()
+    for crowd in crowds[5:]:
         finish(crowd)
     await_holdings(daemon, idle)
     assert daemon.status()["clients"] == []
