@@ -100,7 +100,7 @@ def _accelerator(kernel):
 class Guest:
     """A booted guest.
 
-    rdma: it has the soft-RoCE device rxe0, with the addresses 192.0.2.1 to 192.0.2.3.
+    rdma: it has the soft-RoCE device rxe0, with 192.0.2.N and 2001:db8::N for N of 1 to 3.
     systemd: PID 1 is this machine's systemd, with the journal and no other service.
     """
 

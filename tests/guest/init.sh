@@ -45,6 +45,7 @@ if [ "$rdma" = 1 ]; then
     ip link set dummy0 mtu 9000 up
     for host in 1 2 3; do
         ip address add "192.0.2.$host/24" dev dummy0
+        /usr/bin/ip address add "2001:db8::$host/64" dev dummy0 nodad
     done
     /usr/bin/rdma link add rxe0 type rxe netdev dummy0
     chmod a+rw /dev/infiniband/* # as udev would

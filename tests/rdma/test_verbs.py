@@ -71,7 +71,7 @@ class Hosts:
         self.parse_runs = parse_runs
 
     def run(self, script, **options):
-        return self.guest.run(PRELUDE + script, timeout=120, **options)
+        return self.guest.run(PRELUDE + script, **options)
 
     def add(self, keys, name="in", prefix="", **options):
         words = " ".join(f"'{key}={value}'" for key, value in keys.items())
@@ -83,8 +83,8 @@ class Hosts:
         self.run(f"far pages write out {steps}")
 
     def start(self, command):
-        """Runs a command in the background, and returns its process id."""
-        return int(self.run(f"{command} >>background.log 2>&1 & echo $!").stdout)
+        """Runs a command in the background until the test ends, and returns its process id."""
+        return int(self.run(f"{command} >>background.log 2>&1 & echo $! | tee -a pids").stdout)
 
     def read(self, runs=1, beside="true"):
         script = f"{beside} >&2 & pages read in check {runs}; wait $!"
@@ -142,8 +142,8 @@ def booted(parse_runs):
 @pytest.fixture
 def hosts(booted):
     yield booted
-    # A sender that is still running ends with its feed.
     ending = booted.run("""
+        touch pids; xargs --no-run-if-empty kill -KILL <pids 2>/dev/null || true; rm pids
         far gpustagectl feed remove out 2>/dev/null || true
         gpustagectl feed remove in 2>/dev/null || true
         systemctl -q is-active daemon@near daemon@far
@@ -217,11 +217,11 @@ def test_a_sender_that_stays_away_has_its_run_aborted(hosts):
 
 
 def test_no_page_is_lost_or_repeated_across_restarts(hosts):
-    hosts.add(RELIABLE | TIGHT)
+    hosts.add(RELIABLE | {"ring-size": 64 * PAGE_SIZE, "slots": 32})
     hosts.add(FEED | {"readers": "wire"}, "out", "far")
     hosts.start("far pages write out run=long pages=600 lose=5 pages=600")
     hosts.start(f"{SEND} --runs 1")
-    hosts.await_feed(pages_offered=13)
+    hosts.await_feed(pages_offered=96)
     hosts.run("systemctl restart daemon@near")
     hosts.await_feed(connections=1)
 
@@ -242,7 +242,10 @@ def test_no_page_is_lost_or_repeated_across_restarts(hosts):
 
 def test_a_feed_that_is_made_anew_gets_the_rest(hosts):
     hosts.stall(40)
-    hosts.run("gpustagectl feed remove in")
+    regions = "rdma resource show mr | grep -vc gpustagectl || true"
+    # Once the slots are gone, so is every way for the NIC to write them.
+    before, after = hosts.run(f"{regions}; gpustagectl feed remove in; {regions}").stdout.split()
+    assert (before, after) == ("3", "0")
     hosts.add(RELIABLE)
     (run,) = hosts.read()
     # The credit for the last pages before the removal may not have been sent.
@@ -281,6 +284,14 @@ def test_senders_are_refused_with_the_reason(hosts):
     assert "listen: cannot bind" in hosts.add(RELIABLE, "twin", check=False).stderr
     elsewhere = RELIABLE | {"listen": "198.51.100.1:7471"}
     assert "not the address of an RDMA device" in hosts.add(elsewhere, "twin", check=False).stderr
+
+
+def test_ipv6_peers_are_told_apart(hosts):
+    hosts.add(RELIABLE | {"listen": "[2001:db8::1]:7471", "allow": "2001:db8::2/128"})
+    hosts.write("pages=3")
+    send = "far gpustagectl send out rdma://[2001:db8::1]:7471 --reader wire --runs 1 --from"
+    assert "does not list this address" in hosts.run(f"{send} 2001:db8::3", check=False).stderr
+    assert hosts.read(beside=f"{send} 2001:db8::2")[0].whole_tags() == [0, 1, 2]
 
 
 def test_a_feed_has_one_sender_at_a_time(hosts):

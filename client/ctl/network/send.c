@@ -197,16 +197,13 @@ const struct command send_command = {
     .name = "send",
     .operands = "FEED URL",
     .summary = "Forward a feed to another host, until interrupted",
-    .details = "rdma://HOST:PORT names a feed with source = rdma and the same page size. It "
-               "carries runs,\n"
-               "headers and the page table, and waits for the other side. It reconnects by itself, "
-               "and no\n"
-               "page is lost or repeated; with --reader, not even if this command is killed and "
-               "restarted.\n"
+    .details = "rdma://HOST:PORT names a feed with source = rdma and the same page size. Runs,\n"
+               "headers and the page table cross too, and the sender waits for the other side.\n"
+               "It reconnects by itself, and resumes without losing or repeating a page. With\n"
+               "--reader it also resumes after this command is killed and started again.\n"
                "\n"
-               "udp://HOST:PORT sends numbered datagrams at a steady rate, and prints the config "
-               "of a feed\n"
-               "that puts the pages together again.",
+               "udp://HOST:PORT sends numbered datagrams at a steady rate, and prints the config\n"
+               "of a feed that puts the pages together again.",
     .options =
         {
             {"reader", "NAME", "read as this named reader, which keeps its place"},
