@@ -359,7 +359,10 @@ int gpustage_transfer_submit(gpustage *connection, const struct gpustage_transfe
  * is frozen; -ESTALE: the daemon restarted. After a failure the destination may be partly written.
  */
 int gpustage_transfer_wait(gpustage *connection, uint64_t ticket, int timeout_ms);
-/* To poll: from this call on, readable when a wait that timed out is worth trying again. */
+/*
+ * To poll: from this call on, readable when a wait that timed out is worth trying again. It stays
+ * so until the next wait times out, so watch it only while a ticket is outstanding.
+ */
 int gpustage_transfer_fd(gpustage *connection);
 
 /*

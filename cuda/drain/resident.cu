@@ -2,18 +2,12 @@
 #include "cuda/copy.cuh"
 #include "cuda/drain/mailbox.h"
 
-static __device__ uint64_t clock_ns() {
-    uint64_t now;
-    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
-    return now;
-}
-
 /* Polls across the link. Returns false when the block should end. */
 static __device__ bool await_job(const resident_arguments &arguments, const mailbox *box,
                                  uint64_t number, uint64_t deadline, job *next) {
     volatile resident_signals *signals = arguments.signals;
 
-    for (unsigned polls = 1; clock_ns() < deadline; polls++) {
+    for (unsigned polls = 1; gpu_clock_ns() < deadline; polls++) {
         uint64_t first, second;
         asm volatile("ld.volatile.global.v2.u64 {%0, %1}, [%2];"
                      : "=l"(first), "=l"(second)
@@ -33,7 +27,7 @@ extern "C" __global__ void __launch_bounds__(1024) drain_resident(resident_argum
     mailbox *box = &arguments.mailboxes[blockIdx.x];
     volatile shared_word *finished = &box->finished;
     bool leader = threadIdx.x == 0;
-    uint64_t deadline = clock_ns() + arguments.lifetime_ns;
+    uint64_t deadline = gpu_clock_ns() + arguments.lifetime_ns;
     uint64_t number = leader ? *finished : 0;
 
     while (__syncthreads_or(leader && await_job(arguments, box, number, deadline, &current))) {

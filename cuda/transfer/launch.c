@@ -24,10 +24,18 @@ struct scratch {
         SCRATCH_TAKEN,
         SCRATCH_LEFT,
     } state;
-    uint64_t number; /* in the order of leaving */
+    uint64_t number;       /* in the order of leaving */
+    struct stream *stream; /* that it was left on */
     struct marker *marker;
     struct memory *pinned, *sort;
     uint64_t first_entry, table_rows; /* of its last slice */
+};
+
+/* A stream's first error that has not been reported. */
+struct finding {
+    struct failure failure;
+    struct stream *stream;
+    uint64_t number; /* of the scratch */
 };
 
 struct launcher {
@@ -36,8 +44,7 @@ struct launcher {
     struct function *functions[KERNEL_COUNT];
     struct scratch scratches[SCRATCHES];
     uint64_t last_left;
-    struct failure found;
-    uint64_t found_by; /* that scratch's number */
+    struct finding findings[SCRATCHES];
 };
 
 int launcher_create(struct engine *engine, struct launcher **out) {
@@ -85,6 +92,24 @@ static void collect(struct scratch *scratch, struct failure *failure) {
     bad->any = 0;
 }
 
+static struct finding *finding_of(struct launcher *launcher, const struct stream *stream) {
+    for (struct finding *at = launcher->findings; at < launcher->findings + SCRATCHES; at++)
+        if (at->failure.code && at->stream == stream)
+            return at;
+    return NULL;
+}
+
+/* There is room, since a transfer is queued only when no finding waits. */
+static void keep_finding(struct launcher *launcher, const struct finding *found) {
+    struct finding *kept = finding_of(launcher, found->stream);
+
+    for (size_t i = 0; !kept && i < SCRATCHES; i++)
+        if (!launcher->findings[i].failure.code)
+            kept = &launcher->findings[i];
+    if (kept && (!kept->failure.code || found->number < kept->number))
+        *kept = *found;
+}
+
 /* Newest first: if a stream passes several meanwhile, none is seen without those before it. */
 static int collect_left(struct launcher *launcher) {
     for (uint64_t below = UINT64_MAX;;) {
@@ -102,10 +127,8 @@ static int collect_left(struct launcher *launcher) {
         TRY(done);
         if (done)
             collect(newest, &failure);
-        if (failure.code && (!launcher->found.code || below < launcher->found_by)) {
-            launcher->found = failure;
-            launcher->found_by = below;
-        }
+        if (failure.code)
+            keep_finding(launcher, &(struct finding){failure, newest->stream, below});
     }
 }
 
@@ -138,17 +161,23 @@ int scratch_leave(struct launcher *launcher, struct scratch *scratch, struct str
 
     LOCKED(&launcher->lock);
     scratch->state = SCRATCH_LEFT;
+    scratch->stream = stream;
     scratch->number = ++launcher->last_left;
     return r;
 }
 
-int launcher_report(struct launcher *launcher, uint64_t *bad_entry) {
+int launcher_report(struct launcher *launcher, const struct stream *stream, uint64_t *bad_entry) {
     LOCKED(&launcher->lock);
     TRY(collect_left(launcher));
-    int r = failure_raise(&launcher->found);
-    if (r < 0)
-        *bad_entry = launcher->found.entry;
-    launcher->found.code = 0;
+    struct finding *found = finding_of(launcher, stream);
+    for (size_t i = 0; !found && i < SCRATCHES; i++)
+        if (launcher->findings[i].failure.code)
+            found = &launcher->findings[i];
+    if (!found)
+        return 0;
+    int r = failure_raise(&found->failure);
+    *bad_entry = found->failure.entry;
+    found->failure.code = 0;
     return r;
 }
 

@@ -17,8 +17,11 @@ void scratch_give_back(struct launcher *, struct scratch *, struct failure *);
 /* It comes back by itself once the stream has come this far. launcher_report() has what it found.
  */
 int scratch_leave(struct launcher *, struct scratch *, struct stream *);
-/* Fails, once, with the first bad index of the launches that were left and have ended. */
-int launcher_report(struct launcher *, uint64_t *bad_entry);
+/*
+ * Fails with the first bad index of the launches that were left on a stream and have ended, once
+ * for each stream. This stream's comes before the others'.
+ */
+int launcher_report(struct launcher *, const struct stream *, uint64_t *bad_entry);
 
 /* Queues the cursor's next slice, and adds to `*bytes`. It may have queued some when it fails. */
 int launch_slice(struct launcher *, struct scratch *, const struct plan *, struct cursor *,

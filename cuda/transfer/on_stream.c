@@ -86,7 +86,7 @@ int transfer_on_stream(struct engine *engine, const struct transfer *transfer,
     outcome = outcome ? outcome : &unwanted;
     *outcome = (struct outcome){.bad_entry = NO_ENTRY};
     TRY(stream_check_live(engine->device, stream));
-    int r = launcher_report(engine->launcher, &outcome->bad_entry);
+    int r = launcher_report(engine->launcher, stream, &outcome->bad_entry);
     if (r < 0)
         return fail_in(r, "an earlier transfer failed");
     TRY(plan_transfer(engine, transfer, &plan));
@@ -108,5 +108,5 @@ int transfer_on_stream(struct engine *engine, const struct transfer *transfer,
 int transfer_stream_wait(struct engine *engine, struct stream *stream, uint64_t *bad_entry) {
     *bad_entry = NO_ENTRY;
     TRY(stream_wait(engine->device, stream));
-    return launcher_report(engine->launcher, bad_entry);
+    return launcher_report(engine->launcher, stream, bad_entry);
 }

@@ -238,6 +238,15 @@ static int read_index_size(struct plain *plain, uint64_t *size) {
     return 0;
 }
 
+static int check_range_dtype(const struct buffer_state *list) {
+    const char *dtype = list->spec.dtype;
+
+    if (!*dtype || strcmp(dtype, "<u8") == 0 || strcmp(dtype, "<i8") == 0)
+        return 0;
+    return fail(-EINVAL, "ranges are uint64 or int64, and buffer %s has the dtype %s", list->name,
+                dtype);
+}
+
 /* The list is inline under `key`, or in the buffer that "list" names. */
 static int use_list(struct plain *plain, const char *key, size_t width) {
     const json_t *body = plain->request->body;
@@ -250,6 +259,8 @@ static int use_list(struct plain *plain, const char *key, size_t width) {
     TRY(use_named(plain, ROLE_LIST, "list", "list_offset"));
     if (width == 1)
         TRY(read_index_size(plain, &entry_size));
+    else
+        TRY(check_range_dtype(plain->task.extents[ROLE_LIST].buffer->state));
     plain->task.transfer.count = plain->task.extents[ROLE_LIST].size / entry_size;
     return field_number(body, "count", OPTIONAL, &plain->task.transfer.count);
 }

@@ -136,6 +136,19 @@ static void test_overlap(void **state) {
     }
 }
 
+static void test_a_batch_may_not_overwrite_its_own_list(void **state) {
+    AUTO_PLACE gpu = place_create(connection_of(state), PLACE_GPU, SIZE);
+    struct gpustage_range ranges[2] = {{0, 0, 8}};
+    struct gpustage_region own = {.data = ranges, .size = sizeof ranges};
+    struct gpustage_transfer batch = batch_of(own, whole(&gpu), ranges, 1);
+
+    for (enum way way = 0; way < WAYS; way++)
+        refused(run_by(way, gpu.connection, batch), -EINVAL, "list and the destination overlap");
+    ranges[0].to = sizeof *ranges;
+    for (enum way way = 0; way < WAYS; way++)
+        ok(run_by(way, gpu.connection, batch));
+}
+
 /* Two handles of one buffer are two mappings, so that addresses alone do not show it. */
 static void test_overlap_through_two_handles(void **state) {
     gpustage *connection = connection_of(state);
@@ -292,6 +305,7 @@ int main(void) {
         DAEMON_TEST(test_bad_indices),
         DAEMON_TEST(test_bad_ranges_and_overflows),
         DAEMON_TEST(test_overlap),
+        DAEMON_TEST(test_a_batch_may_not_overwrite_its_own_list),
         DAEMON_TEST(test_overlap_through_two_handles),
         DAEMON_TEST(test_empty_transfers_succeed),
         DAEMON_TEST(test_duplicate_scatter_indices_give_one_of_the_values),

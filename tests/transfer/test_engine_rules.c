@@ -116,6 +116,35 @@ static void test_late_error_comes_once(void **state) {
     ok(transfer_stream_wait(rig->engine, rig->stream, &entry));
 }
 
+static int never_done(struct device *device, struct marker *marker) {
+    return 0;
+}
+
+/* To the engine, the first transfer is still under way when the second is queued. */
+static void test_each_stream_keeps_its_late_error(void **state) {
+    struct rig *rig = *state;
+    struct transfer gather = gather_of(rig, REGION_GPU, 100, ROUTE_KERNEL);
+    struct stream *streams[2] = {rig->stream};
+    uint64_t entry;
+
+    spoil(rig, REGION_GPU, 42, -1);
+    ok(stream_create(rig->device, &streams[1]));
+    spy_begin(rig);
+    spy.ops.marker_done = never_done;
+    for (size_t i = 0; i < 2; i++) {
+        ok(transfer_on_stream(rig->engine, &gather, streams[i], NULL));
+        ok(stream_wait(rig->device, streams[i]));
+        gather.list = part_of(&rig->list[REGION_GPU], 16, 800);
+        gather.count = 50;
+    }
+    spy.ops.marker_done = spy.real->marker_done;
+
+    refused(transfer_stream_wait(rig->engine, streams[1], &entry), -ERANGE, "entry 40:");
+    refused(transfer_stream_wait(rig->engine, streams[0], &entry), -ERANGE, "entry 42:");
+    ok(transfer_stream_wait(rig->engine, streams[0], &entry));
+    stream_free(rig->device, streams[1]);
+}
+
 struct flipper {
     volatile int64_t *index;
     word_t stop;
@@ -430,6 +459,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_first_bad_index_is_named),
         cmocka_unit_test(test_late_error_comes_once),
+        cmocka_unit_test(test_each_stream_keeps_its_late_error),
         cmocka_unit_test(test_list_that_changes_meanwhile),
         cmocka_unit_test(test_repeated_scatter_index),
         cmocka_unit_test(test_bad_ranges),

@@ -83,7 +83,10 @@ def test_bad_requests(start_daemon):
     daemon = start_daemon(gpu="host")
     succeed(daemon, "buffer.create", name="a", size=2 << 20)
     succeed(daemon, "buffer.create", name="b", size=16, dtype="float32")
+    succeed(daemon, "buffer.create", name="narrow", dtype="int32", shape=[2, 3])
+    succeed(daemon, "buffer.create", name="wide", dtype="int64", shape=[2, 3])
     ends = {"to": "a", "from": "b"}
+    succeed(daemon, "batch", list="wide", **ends)
     for op, fields, code, cause in [
         ("buffer.create", {"size": 1}, "EINVAL", '"name" is missing'),
         ("buffer.create", {"name": "c"}, "EINVAL", '"size" is missing'),
@@ -103,6 +106,7 @@ def test_bad_requests(start_daemon):
         ("copy", {"to": "a", "from": "a", "to_offset": 1, "size": 2}, "EINVAL", "overlap"),
         ("batch", ends | {"ranges": [[0, 0, 1], [0, 0]]}, "EINVAL", "entry 1"),
         ("batch", ends | {"ranges": [[0, 0, -1]]}, "ERANGE", "entry 0"),
+        ("batch", ends | {"list": "narrow"}, "EINVAL", "uint64 or int64"),
         ("gather", ends, "EINVAL", "either"),
         ("gather", ends | {"indices": [0.5]}, "EINVAL", "entry 0"),
         ("gather", ends | {"indices": [0], "count": 0}, "EINVAL", '"list"'),

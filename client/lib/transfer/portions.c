@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "client/lib/transfer/submit.h"
+#include "cuda/transfer/check.h"
 #include "cuda/transfer/cursor.h"
 
 #define PORTION_SIZE (8 * MIB)
@@ -10,8 +11,15 @@
 
 int portions_begin(struct portions *portions, const struct gpustage_transfer *whole,
                    const void *list) {
+    AUTO_FREE struct transfer_range *ranges = NULL;
+    uint64_t bad_entry;
+
     *portions = (struct portions){.whole = whole, .list = list};
-    return transfer_check_early(whole, &portions->outline);
+    TRY(transfer_check_early(whole, &portions->outline));
+    /* Only the caller's own list can lie in the destination here, and no portion would notice. */
+    if (!batch_may_overlap(&portions->outline))
+        return 0;
+    return batch_snapshot(&portions->outline, &ranges, &bad_entry);
 }
 
 /* The half that has the whole transfer's source, or its destination. */
