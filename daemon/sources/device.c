@@ -139,14 +139,23 @@ static int read_some(struct reading *source) {
     return size > 0;
 }
 
+static bool is_replaced(const struct reading *source) {
+    struct stat held;
+    struct stat named;
+
+    return fstat(source->fd, &held) == 0 && stat(source->path, &named) == 0 &&
+           (held.st_dev != named.st_dev || held.st_ino != named.st_ino);
+}
+
 static int read_run(struct reading *source, bool fifo) {
     struct pollfd watches[2] = {{.fd = source->fd, .events = POLLIN}};
     int r = 1;
 
     /* Until a FIFO has had a writer, a read would take it for ended. */
     while (fifo && !worker_stopping(&source->worker) &&
-           !worker_poll(&source->worker, watches, 1, NEVER))
-        continue;
+           !worker_poll(&source->worker, watches, 1, now_ns() + PAUSE_MAX))
+        if (is_replaced(source))
+            return 0;
     while (r > 0 && !worker_stopping(&source->worker))
         if (hold_feed(source))
             r = read_some(source);

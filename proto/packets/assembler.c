@@ -109,6 +109,14 @@ static int place_suspect(struct assembler *a, uint64_t serial) {
     return place(a, suspect->at, payload_of(a, serial), suspect->sender, suspect->arrived_at);
 }
 
+/* A sender that lags from the start has numbers from before the stream, whose pages await it. */
+static bool lags_behind_start(const struct assembler *a, number_t number) {
+    number_t lag = a->history.first - number;
+
+    return lag > 0 && lag <= (number_t)a->pages.limit * a->format->page_packets && a->pages.count &&
+           a->pages.base <= a->history.first + a->spread;
+}
+
 static enum suspicion classify(const struct assembler *a, number_t number, const uint8_t *payload) {
     static const enum suspicion kinds[] = {
         [HISTORY_UNKNOWN] = SUSPECT_UNKNOWN,
@@ -119,6 +127,8 @@ static enum suspicion classify(const struct assembler *a, number_t number, const
 
     if (!a->started || number > newest(a))
         return a->started && number < a->pages.base ? SUSPECT_RESUMED : SUSPECT_AHEAD;
+    if (lags_behind_start(a, number))
+        return SUSPECT_LATE;
     return kinds[history_recall(&a->history, number, payload)];
 }
 
@@ -198,7 +208,11 @@ static void note_fit(struct assembler *a, uint64_t now) {
 
 /* Two numbers that the stream never had show a jump. It takes more of those that it had. */
 static uint8_t weight_of(const struct assembler *a, const struct suspect *suspect, bool silent) {
-    if (suspect->kind == SUSPECT_LATE)
+    /* A sender that starts over pauses first, and a network's echo does not. */
+    bool echo = suspect->kind == SUSPECT_DUPLICATE && suspect->everyday &&
+                suspect->arrived_at < a->fitted_at + GATHER_TIME;
+
+    if (suspect->kind == SUSPECT_LATE || echo)
         return 0;
     if (suspect->kind != SUSPECT_DUPLICATE && suspect->kind != SUSPECT_CONFLICT)
         return QUORUM / 2;
@@ -213,9 +227,9 @@ static void keep_suspect(struct assembler *a, uint64_t serial) {
     bool silent = !a->started || suspect->arrived_at >= a->fitted_at + a->format->silence;
 
     suspect->kind = classify(a, number, payload_of(a, serial));
-    suspect->weight = weight_of(a, suspect, silent);
     suspect->everyday = suspect->kind == SUSPECT_LATE || suspect->kind == SUSPECT_RESUMED ||
                         (suspect->kind == SUSPECT_DUPLICATE && newest(a) - number <= ECHO_MAX);
+    suspect->weight = weight_of(a, suspect, silent);
     if (suspect->kind == SUSPECT_AHEAD)
         a->lowest_ahead = MIN(a->lowest_ahead, number);
     a->unweighed = true;
@@ -472,8 +486,8 @@ bool assembler_busy(const struct assembler *a) {
     return a->pages.count || (has_suspects(a) && (!a->started || a->tail_weight >= QUORUM));
 }
 
-void assembler_note_loss(struct assembler *a) {
-    if (a->format->sequence.count)
+void assembler_note_loss(struct assembler *a, uint32_t datagrams) {
+    if (a->format->sequence.count && datagrams < a->format->sequence.period / 2)
         return;
     pages_expire(&a->pages, NEVER);
     a->pages.flags |= PAGE_GAP_UNKNOWN;

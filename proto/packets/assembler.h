@@ -41,8 +41,8 @@ uint64_t assembler_deadline(const struct assembler *);
 /* Whether it has packets that are to be committed. */
 bool assembler_busy(const struct assembler *);
 
-/* Datagrams were lost here. Without a sequence nothing else would show it. */
-void assembler_note_loss(struct assembler *);
+/* Datagrams were lost here. Only a sequence would show it, and only if its range is enough. */
+void assembler_note_loss(struct assembler *, uint32_t datagrams);
 
 /* Where the next payloads belong if they come in order, so that they can be received there. */
 size_t assembler_aim(const struct assembler *, char **places, size_t most);

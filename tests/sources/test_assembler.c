@@ -334,6 +334,31 @@ static void test_repeated_pages_are_no_restart(void **state) {
     end();
 }
 
+/* As from two paths whose sockets are read in turn. */
+static void test_bursts_of_duplicates_are_no_restart(void **state) {
+    for (uint64_t seed = 0; seed < 5; seed++) {
+        begin_any(seed, WIDE, 0);
+        for (uint64_t first = 0; first < 1280; first += 64) {
+            emit_row(first, first + 64, PLACED);
+            emit_row(first, first + 64, DUPLICATE);
+        }
+        end();
+    }
+}
+
+static void test_a_sender_that_lags_from_the_start_is_no_restart(void **state) {
+    for (uint64_t n = 1; n <= 4; n *= 2) {
+        begin(n, WIDE, n, 1024, 1000);
+        for (uint64_t number = 1000; number < 1100; number += 2)
+            emit(number, PLACED);
+        pass(SECOND / 5);
+        for (uint64_t number = 901; number < 1100; number += 2)
+            emit(number, number < 1000 ? LATE : PLACED);
+        emit_row(1100, 1200, PLACED);
+        end();
+    }
+}
+
 static void test_gaps_are_filled_with_zeros(void **state) {
     for (uint64_t seed = 0; seed < SEEDS; seed++) {
         uint64_t number = 0;
@@ -398,6 +423,8 @@ int main(void) {
         cmocka_unit_test(test_senders_jump_one_after_the_other),
         cmocka_unit_test(test_a_restart_that_overtakes_the_old_stream),
         cmocka_unit_test(test_repeated_pages_are_no_restart),
+        cmocka_unit_test(test_bursts_of_duplicates_are_no_restart),
+        cmocka_unit_test(test_a_sender_that_lags_from_the_start_is_no_restart),
         cmocka_unit_test(test_gaps_are_filled_with_zeros),
         cmocka_unit_test(test_a_very_slow_stream),
         cmocka_unit_test(test_few_slots),

@@ -43,6 +43,17 @@ def test_each_writer_of_a_fifo_makes_a_run(start_daemon, tmp_path):
     await_figures(daemon, runs_started=3, pages_lost=0, source_errors=0, source_error=None)
 
 
+def test_a_fifo_that_is_made_anew_is_found(start_daemon, tmp_path):
+    path = tmp_path / "fifo"
+    os.mkfifo(path)
+    daemon = start_daemon(device_config(path))
+    await_figures(daemon, device_open=True)
+    path.unlink()
+    os.mkfifo(path)
+    daemon.spawn("sh", "-c", 'printf data > "$0"', path)
+    assert joined(Reader(daemon).run()) == b"data"
+
+
 def test_it_waits_for_a_device_and_reopens_it_after_an_error(start_daemon, tmp_path):
     path = tmp_path / "card"
     daemon = start_daemon(device_config(path))

@@ -323,6 +323,20 @@ def test_kernel_drops_are_counted_and_flagged(start_daemon, port):
     assert [page.flags for page in pages] == [0] * kept + [GAP_UNKNOWN]
 
 
+def test_a_drop_that_the_counter_cannot_show_is_flagged(start_daemon, port):
+    needs_drop_counts()
+    daemon = start_daemon(counter_config(f"127.0.0.1:{port}", sequence="u8@3", socket_buffer="16K"))
+    send(port, map(packet, range(8)))
+    await_figures(daemon, packets_placed=8)
+    with frozen(daemon):
+        send(port, map(packet, range(8, 360)))
+    eventually(
+        lambda: (f := daemon.feed("f"))["packets_received"] + f["packets_dropped_kernel"] == 360
+    )
+    send(port, map(packet, range(360, 368)))
+    await_figures(daemon, unknown_gaps=1)
+
+
 def test_a_held_ring_loses_whole_pages_and_says_so(start_daemon, port):
     needs_linux_sockets()
     config = counter_config(

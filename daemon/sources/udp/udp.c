@@ -191,10 +191,10 @@ static int assemble_message(struct udp *udp, struct port *port, size_t index, ui
     unsigned sender = senders_hear(&udp->senders, &batch->senders[index], now);
 
     if (message->drops != port->drops_passed) {
-        port->drops_passed = message->drops;
         count_drops(udp, port, message->drops);
         batch_recall(batch, index);
-        assembler_note_loss(udp->assembler);
+        assembler_note_loss(udp->assembler, message->drops - port->drops_passed);
+        port->drops_passed = message->drops;
     }
     for (size_t part = 0; part < message->datagrams; part++) {
         struct datagram datagram = batch_datagram(batch, index, part, udp->assembler);
