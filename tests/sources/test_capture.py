@@ -33,9 +33,12 @@ LINKS = {
 }
 
 
-def ip_packets(data, port=7000, version=4, identity=0, most=65000):
+def ip_packets(data, port=7000, version=4, identity=0, most=65000, checksum=False):
     """A datagram, in fragments of at most `most` bytes."""
     whole = struct.pack(">4H", 1234, port, 8 + len(data), 0) + data
+    if checksum:
+        total = 17 + len(whole) + int.from_bytes(whole + bytes(len(whole) % 2), "big")
+        whole = whole[:6] + struct.pack(">H", 0xFFFF - total % 0xFFFF) + data
     packets = []
     for at in range(0, len(whole), most):
         part, more = whole[at : at + most], at + most < len(whole)
@@ -157,6 +160,14 @@ def test_a_lost_fragment_is_not_made_up_from_a_later_datagram(daemon):
     assert status == 0
     assert "1 datagrams in" in messages
     assert "3 of 3 packets placed; 1 missing" in messages
+    (page,) = Reader(daemon).run()
+    assert (page.flags, page.data) == (INCOMPLETE, payloads([0]) + bytes(100) + payloads([2, 3]))
+
+
+def test_fragments_are_not_spliced_when_the_id_never_changes(daemon):
+    datagrams = [ip_packets(packet(number), most=40, checksum=True) for number in range(4)]
+    del datagrams[1][0]
+    assert replay(daemon, pcap([part for parts in datagrams for part in parts]))[0] == 0
     (page,) = Reader(daemon).run()
     assert (page.flags, page.data) == (INCOMPLETE, payloads([0]) + bytes(100) + payloads([2, 3]))
 

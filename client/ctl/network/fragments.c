@@ -1,5 +1,6 @@
 #include "client/ctl/network/fragments.h"
 
+#include <netinet/in.h>
 #include <string.h>
 
 #include "proto/error.h"
@@ -94,15 +95,29 @@ static size_t find_or_begin(struct fragments *fragments, const struct piece *pie
     return fragments->count++;
 }
 
-int fragments_add(struct fragments *fragments, struct piece *piece) {
+static uint64_t sum_words(const uint8_t *bytes, size_t size) {
+    uint64_t sum = 0;
+    for (size_t i = 0; i < size; i++)
+        sum += (uint64_t)bytes[i] << (i % 2 ? 0 : 8);
+    return sum;
+}
+
+/* Only the UDP checksum shows that fragments with one id are of two datagrams. */
+static bool is_spliced(const struct partial *partial) {
+    if (partial->captured < partial->size || partial->size < 8 || !sum_words(partial->bytes + 6, 2))
+        return false;
+    uint64_t sum = sum_words(partial->key.from, sizeof partial->key.from) +
+                   sum_words(partial->key.to, sizeof partial->key.to) + IPPROTO_UDP +
+                   partial->size + sum_words(partial->bytes, partial->size);
+    return sum % 0xffff != 0;
+}
+
+/* Returns 1 if that completes the packet at `*place`. */
+static int put(struct fragments *fragments, const struct piece *piece, size_t *place) {
     size_t end = piece->offset + piece->size;
 
-    if (end > PACKET_MAX || !piece->size || (piece->more && piece->size % BLOCK_SIZE))
-        return 0;
-    fragments->clock++;
-    size_t index = find_or_begin(fragments, piece);
-    struct partial *partial = fragments->order[index];
-
+    *place = find_or_begin(fragments, piece);
+    struct partial *partial = fragments->order[*place];
     if (!partial->bytes)
         partial->bytes = malloc(PACKET_MAX);
     if (!partial->bytes)
@@ -117,9 +132,25 @@ int fragments_add(struct fragments *fragments, struct piece *piece) {
     partial->blocks_end = MAX(partial->blocks_end, divide_up(end, BLOCK_SIZE));
     if (!piece->more)
         partial->size = end;
-    if (!partial->size || partial->blocks != partial->blocks_end)
-        return 0;
+    return partial->size && partial->blocks == partial->blocks_end;
+}
 
+int fragments_add(struct fragments *fragments, struct piece *piece) {
+    size_t index;
+
+    if (piece->offset + piece->size > PACKET_MAX || !piece->size ||
+        (piece->more && piece->size % BLOCK_SIZE))
+        return 0;
+    fragments->clock++;
+    int whole = put(fragments, piece, &index);
+    if (whole > 0 && is_spliced(fragments->order[index])) {
+        give_up(fragments, index);
+        whole = put(fragments, piece, &index);
+    }
+    if (whole <= 0)
+        return whole;
+
+    const struct partial *partial = fragments->order[index];
     *piece = (struct piece){.key = partial->key,
                             .bytes = partial->bytes,
                             .size = partial->size,
