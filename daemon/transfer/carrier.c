@@ -8,7 +8,7 @@
 #include "proto/thread.h"
 
 /* Waking from sleep takes several times as long as a small transfer. */
-#define LINGER (1 * MILLISECOND)
+#define LINGER (10 * MILLISECOND)
 
 TAILQ_HEAD(lanes, lane);
 

@@ -7,6 +7,8 @@
 #include "cuda/transfer/cursor.h"
 
 #define PORTION_SIZE (8 * MIB)
+/* A long copy has time for portions that give every thread a share. */
+#define LONG_PORTION_SIZE (32 * MIB)
 #define PORTION_RANGES ((size_t)16384)
 
 int portions_begin(struct portions *portions, const struct gpustage_transfer *whole,
@@ -43,7 +45,9 @@ static void next_bytes(struct portions *portions, struct portion *portion) {
     struct gpustage_transfer *reading = half(portion, &portions->whole->from);
     struct gpustage_transfer *writing = half(portion, &portions->whole->to);
 
-    portion->size = MIN(PORTION_SIZE, portions->whole->count - portions->next);
+    uint64_t most =
+        portions->whole->count < 8 * LONG_PORTION_SIZE ? PORTION_SIZE : LONG_PORTION_SIZE;
+    portion->size = MIN(most, portions->whole->count - portions->next);
     make_copy(reading, &reading->from, portions->next, portion->size);
     make_copy(writing, &writing->to, portions->next, portion->size);
     portions->next += portion->size;

@@ -10,8 +10,8 @@
 #include "cuda/transfer/transfer.h"
 #include "proto/bell.h"
 
-/* Waking costs tens of microseconds, which only a transfer longer than this does not notice. */
-#define SPIN_TIME (1 * MILLISECOND)
+/* Waking costs up to 200 us, which only a transfer longer than this does not notice. */
+#define SPIN_TIME (10 * MILLISECOND)
 /* A futex does not tell of the daemon's end, so a sleeper looks this often. */
 #define NAP_TIME (100 * MILLISECOND)
 #define FAILURES_KEPT 1024
