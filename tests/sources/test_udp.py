@@ -324,7 +324,7 @@ def test_kernel_drops_are_counted_and_flagged(start_daemon, port):
 
 
 def test_a_drop_that_the_counter_cannot_show_is_flagged(start_daemon, port):
-    needs_drop_counts()
+    needs_linux_sockets()
     daemon = start_daemon(counter_config(f"127.0.0.1:{port}", sequence="u8@3", socket_buffer="16K"))
     send(port, map(packet, range(8)))
     await_figures(daemon, packets_placed=8)
