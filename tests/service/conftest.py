@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from manager import ManagedDaemon
 from streams import make_faulty
@@ -30,3 +32,9 @@ def faulty(managed):
         return daemon, plan
 
     return create
+
+
+@pytest.fixture(autouse=True)
+def quick_exits(monkeypatch):
+    """ThreadSanitizer sleeps for a second at each exit, and these tests have hundreds."""
+    monkeypatch.setenv("TSAN_OPTIONS", os.environ.get("TSAN_OPTIONS", "") + ":atexit_sleep_ms=0")
