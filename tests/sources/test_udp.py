@@ -337,6 +337,27 @@ def test_a_drop_that_the_counter_cannot_show_is_flagged(start_daemon, port):
     await_figures(daemon, unknown_gaps=1)
 
 
+@pytest.mark.parametrize("coalesce", ["yes", "no"])
+def test_dropped_rows_of_datagrams_are_counted_and_flagged(start_daemon, port, coalesce):
+    needs_linux_sockets()
+    keys = {"sequence": None, "page_size": 100, "socket_buffer": "16K", "coalesce": coalesce}
+    daemon = start_daemon(counter_config(f"127.0.0.1:{port}", **keys))
+    with frozen(daemon), socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as sender:
+        sender.setsockopt(socket.SOL_UDP, UDP_SEGMENT, 104)
+        for first in range(0, 1000, 10):
+            sender.sendto(b"".join(map(packet, range(first, first + 10))), ("127.0.0.1", port))
+    eventually(lambda: daemon.feed("f")["packets_dropped_kernel"])
+    send(port, [packet(1000)])
+    reader = Reader(daemon)
+    kept = 0
+    while not (page := reader.next()).flags:
+        assert page.data == payload(kept)
+        kept += 1
+    assert (page.flags, page.data) == (GAP_UNKNOWN, payload(1000))
+    row = 10 if coalesce == "yes" else 1
+    await_figures(daemon, packets_dropped_kernel=(1000 - kept) // row)
+
+
 def test_a_held_ring_loses_whole_pages_and_says_so(start_daemon, port):
     needs_linux_sockets()
     config = counter_config(
