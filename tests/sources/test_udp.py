@@ -358,6 +358,21 @@ def test_dropped_rows_of_datagrams_are_counted_and_flagged(start_daemon, port, c
     await_figures(daemon, packets_dropped_kernel=(1000 - kept) // row)
 
 
+def test_a_few_dropped_rows_may_hide_a_wrap(start_daemon, port):
+    needs_linux_sockets()
+    keys = {"sequence": "u8@3", "page_size": 100, "socket_buffer": "16K"}
+    daemon = start_daemon(counter_config(f"127.0.0.1:{port}", **keys))
+    with frozen(daemon), socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as sender:
+        sender.setsockopt(socket.SOL_UDP, UDP_SEGMENT, 104)
+        for first in range(0, 2048, 32):
+            sender.sendto(b"".join(map(packet, range(first, first + 32))), ("127.0.0.1", port))
+    kept = 2048 - 32 * eventually(lambda: daemon.feed("f")["packets_dropped_kernel"])
+    await_figures(daemon, pages_published=kept)
+    send(port, [packet(kept + 2048)])
+    last = Reader(daemon).pages(kept + 1)[-1]
+    assert (last.flags, last.data) == (GAP_UNKNOWN, payload(kept + 2048))
+
+
 def test_a_held_ring_loses_whole_pages_and_says_so(start_daemon, port):
     needs_linux_sockets()
     config = counter_config(

@@ -8,6 +8,7 @@ struct port {
     uint64_t buffer_size;   /* as granted */
     uint32_t drops_counted; /* these two follow the kernel's count, which wraps */
     uint32_t drops_passed;  /* those before the last datagram that was received */
+    uint64_t longest_row;   /* of coalesced datagrams, which one drop may stand for */
 };
 
 /* Joins the group if the address is one. `interface` is an index, or 0 for the routing table's. */

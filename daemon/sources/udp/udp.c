@@ -190,10 +190,12 @@ static int assemble_message(struct udp *udp, struct port *port, size_t index, ui
     const struct message *message = &batch->messages[index];
     unsigned sender = senders_hear(&udp->senders, &batch->senders[index], now);
 
+    port->longest_row = MAX(port->longest_row, message->datagrams);
     if (message->drops != port->drops_passed) {
+        uint64_t most_lost = (message->drops - port->drops_passed) * port->longest_row;
         count_drops(udp, port, message->drops);
         batch_recall(batch, index);
-        assembler_note_loss(udp->assembler, message->drops - port->drops_passed);
+        assembler_note_loss(udp->assembler, (uint32_t)MIN(most_lost, UINT32_MAX));
         port->drops_passed = message->drops;
     }
     for (size_t part = 0; part < message->datagrams; part++) {
