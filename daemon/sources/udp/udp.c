@@ -149,8 +149,15 @@ static void detach(struct udp *udp, enum parting parting) {
     feed_source_detach(udp->feed, &udp->slots, parting);
 }
 
+static bool has_producer(struct feed *feed) {
+    FEED_LOCKED(feed);
+    return feed->producer;
+}
+
+/* A failed try is costly, so a pause follows it. None may follow a replay, whose end is seen
+ * cheaply. */
 static void attach(struct udp *udp, uint64_t now) {
-    if (udp->assembler || now < udp->attach_at)
+    if (udp->assembler || now < udp->attach_at || has_producer(udp->feed))
         return;
     if (feed_source_attach(udp->feed, false, &udp->slots) < 0 ||
         assembler_create(&udp->settings.format, &udp->outlet, &udp->assembler) < 0) {
