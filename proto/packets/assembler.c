@@ -399,6 +399,17 @@ static int make_room(struct assembler *a) {
     return 0;
 }
 
+/* A short counter would wrap within a long tail, whose numbers would then be out of order. */
+static int weigh_before_wrap(struct assembler *a) {
+    number_t quarter = a->format->sequence.period / 4;
+    uint64_t length = a->suspects.end - a->suspects.tail;
+
+    if (quarter >= SUSPECTS_MAX || !length || length % (uint64_t)quarter || !tail_stands_out(a))
+        return 0;
+    TRY(weigh_tail(a, QUORUM));
+    return 0;
+}
+
 int assembler_add(struct assembler *a, const struct datagram *datagram, uint64_t now) {
     const struct packet_format *format = a->format;
 
@@ -422,7 +433,8 @@ int assembler_add(struct assembler *a, const struct datagram *datagram, uint64_t
     }
     TRY(make_room(a));
     suspects_add(&a->suspects, datagram->bytes, datagram->sender, now);
-    return judge_all(a);
+    TRY(judge_all(a));
+    return weigh_before_wrap(a);
 }
 
 static uint64_t suspects_deadline(const struct assembler *a) {

@@ -189,6 +189,14 @@ static void test_wraps(void **state) {
     }
 }
 
+static void test_a_counter_that_wraps_while_the_stream_starts(void **state) {
+    for (uint64_t seed = 0; seed < SEEDS; seed++) {
+        begin_any(seed, "4 * u8@0:0-5 + u8@4", 10 + seed);
+        emit_roughly(10 + seed, 3000, 1 + seed % 16, 0);
+        end();
+    }
+}
+
 static void test_a_stray_does_not_begin_or_end_a_stream(void **state) {
     for (uint64_t seed = 0; seed < 10; seed++) {
         begin_any(seed, WIDE, 500);
@@ -412,6 +420,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_loss_reordering_duplicates_and_strays),
         cmocka_unit_test(test_wraps),
+        cmocka_unit_test(test_a_counter_that_wraps_while_the_stream_starts),
         cmocka_unit_test(test_a_stray_does_not_begin_or_end_a_stream),
         cmocka_unit_test(test_a_stray_yields_to_the_true_packet),
         cmocka_unit_test(test_whole_pages_do_not_wait),
