@@ -35,13 +35,16 @@ static int await(struct call *call) {
                              {call->connection->socket, POLLRDHUP, 0}};
     int r;
 
-    for (;;) {
-        struct timespec left = to_timespec(MIN(excess(call->deadline, now_ns()), REDIAL_TIME));
+    /* A moment and not a span, since signals may end every wait early. */
+    for (uint64_t redial_at = now_ns() + REDIAL_TIME;;) {
+        struct timespec left = to_timespec(excess(MIN(call->deadline, redial_at), now_ns()));
         r = ppoll(watch, COUNT_OF(watch), &left, NULL);
-        if (r == 0 && now_ns() < call->deadline)
+        if (r == 0 && now_ns() < call->deadline) {
             connection_redial(call->connection);
-        else if (r >= 0 || errno != EINTR || call->flags & CALL_INTERRUPTIBLE)
+            redial_at = now_ns() + REDIAL_TIME;
+        } else if (r >= 0 || errno != EINTR || call->flags & CALL_INTERRUPTIBLE) {
             break;
+        }
     }
 
     if (r < 0)

@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import select
 import signal
 
 import pytest
@@ -121,8 +122,9 @@ def test_any_call_may_fail_while_a_client_attaches(faulty):
     idle = holdings(daemon)
     for _ in every_call(plan):
         client = spawn_crowd(daemon, "dma")
-        client.stdout.readline()
-        client.terminate()
+        eventually(lambda c=client: plan.struck or select.select([c.stdout], [], [], 0)[0])
+        # A signal every few milliseconds must not keep it from dialing again.
+        eventually(lambda c=client: c.terminate() or c.poll() is not None)
         _, errors = client.communicate(timeout=60)
         assert client.returncode == 0 or (client.returncode == 1 and errors.strip())
         await_holdings(daemon, idle)
