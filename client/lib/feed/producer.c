@@ -54,14 +54,17 @@ static uint64_t stranded_pages(const struct order *order) {
     return pages;
 }
 
-int gpustage_producer_close(gpustage_producer *producer) {
-    if (!producer)
-        return 0;
-    TRY(check_process());
+int producer_detach(gpustage_producer *producer) {
     struct tie *tie = &producer->tie;
 
+    TRY(check_process());
+    if (!tie->attached)
+        return 0;
     pthread_mutex_lock(&tie->order.lock);
     int r = order_settle(&tie->order);
+    /* Work on a span that was never committed must not write over the next producer's pages. */
+    if (tie->data->device && tie->order.oldest < tie->order.next)
+        device_synchronize(tie->data->device);
     uint64_t stranded = stranded_pages(&tie->order);
     if (stranded)
         slots_lose(&producer->slots, stranded, COUNTER_PAGES_LOST_SOURCE);
@@ -74,9 +77,18 @@ int gpustage_producer_close(gpustage_producer *producer) {
                  stranded);
     if (r == 0)
         r = slots_check(&producer->slots);
-    int closed = tie_close(tie, "producer.close");
+    TRY(tie_detach(tie, "producer.close"));
+    return r;
+}
+
+int gpustage_producer_close(gpustage_producer *producer) {
+    if (!producer)
+        return 0;
+    TRY(check_process());
+    int r = producer_detach(producer);
+    tie_close(&producer->tie, "producer.close");
     free(producer);
-    return closed < 0 ? closed : r;
+    return r;
 }
 
 void gpustage_producer_info(const gpustage_producer *producer, struct gpustage_feed_info *info) {

@@ -117,23 +117,26 @@ static int report_unseen(gpustage_reader *reader) {
                 reader->tie.state->name);
 }
 
+int reader_detach(gpustage_reader *reader) {
+    TRY(check_process());
+    TRY(tie_detach(&reader->tie, "reader.close"));
+    LOCKED(&reader->tie.order.lock);
+    return report_unseen(reader);
+}
+
 int gpustage_reader_close(gpustage_reader *reader) {
     if (!reader)
         return 0;
     TRY(check_process());
     struct order *order = &reader->tie.order;
+    int r = reader_detach(reader);
 
-    pthread_mutex_lock(&order->lock);
-    order_settle(order);
-    int unseen = report_unseen(reader);
     for (uint64_t ticket = order->oldest; ticket < order->next; ticket++)
         run_copy_drop(order_at(order, ticket)->run_copy);
-    pthread_mutex_unlock(&order->lock);
-
     run_copy_drop(reader->run_copy);
-    int r = tie_close(&reader->tie, "reader.close");
+    tie_close(&reader->tie, "reader.close");
     free(reader);
-    return r < 0 ? r : unseen;
+    return r;
 }
 
 void gpustage_reader_info(const gpustage_reader *reader, struct gpustage_feed_info *info) {

@@ -85,9 +85,12 @@ int tie_call(struct tie *tie, json_t *given, uint64_t deadline) {
     }
 }
 
-static int detach(struct tie *tie, const char *op) {
+int tie_detach(struct tie *tie, const char *op) {
     char error[ERROR_MAX];
 
+    if (!tie->attached)
+        return 0;
+    tie->attached = false;
     pthread_mutex_lock(&tie->order.lock);
     int unsettled = order_settle(&tie->order);
     pthread_mutex_unlock(&tie->order.lock);
@@ -98,7 +101,7 @@ static int detach(struct tie *tie, const char *op) {
 }
 
 int tie_close(struct tie *tie, const char *op) {
-    int r = tie->attached ? detach(tie, op) : 0;
+    int r = tie_detach(tie, op);
 
     order_clear(&tie->order);
     /* Work on pages that were never given back may still be running. */

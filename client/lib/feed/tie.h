@@ -19,7 +19,9 @@ struct tie {
 void tie_init(struct tie *, gpustage *, void (*retire)(struct order *, struct held *));
 /* Sends an open request, taking it over, and maps what comes back. */
 int tie_open(struct tie *, json_t *request, bool producer);
-/* Waits for what is under way, tells the daemon by `op`, and frees all. */
+/* Waits for what is under way, and tells the daemon by `op`, once. The memory stays mapped. */
+int tie_detach(struct tie *, const char *op);
+/* Detaches, and frees all. */
 int tie_close(struct tie *, const char *op);
 
 /* Sends a request about this handle, taking it over. While the run table is full it asks again. */
