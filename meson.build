@@ -37,7 +37,8 @@ libgpustage = shared_library(
   link_args: '-Wl,--version-script=' + meson.project_source_root() / 'client/lib/gpustage.map',
   link_depends: 'client/lib/gpustage.map',
   version: meson.project_version(),
-  install: true)
+  build_by_default: not get_option('wheel'),
+  install: not get_option('wheel'))
 install_headers('client/lib/gpustage.h')
 import('pkgconfig').generate(
   name: 'gpustage',
@@ -49,8 +50,10 @@ gpustage = declare_dependency(link_with: libgpustage,
                               include_directories: include_directories('client/lib'))
 
 subdir('client/python')
-subdir('systemd')
-subdir('docs/man')
+if not get_option('wheel')
+  subdir('systemd')
+  subdir('docs/man')
+endif
 if get_option('tests')
   subdir('client/examples')
   subdir('tests')

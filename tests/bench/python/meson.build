@@ -1,0 +1,1 @@
+shared_module('baseline', 'baseline.c', name_prefix: '', dependencies: [gpustage])

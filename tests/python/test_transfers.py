@@ -1,0 +1,134 @@
+import numpy as np
+import pytest
+from harness import GPU
+
+pytestmark = pytest.mark.once
+on_host = pytest.mark.skipif(GPU != "host", reason="on a GPU, test_frameworks.py has tables")
+ROWS = np.random.default_rng(0).standard_normal((1000, 5, 3)).astype("float32")
+
+
+@pytest.mark.parametrize("stream", [None, 0], ids=["daemon", "stream"])
+@pytest.mark.parametrize("source", ["array", "buffer"])
+def test_copy_batch_gather_and_scatter(gs, stream, source):
+    table = ROWS if source == "array" else gs.table(ROWS).buffer
+    gpu = gs.buffer(ROWS.shape, "float32", memory="gpu")
+    gs.copy(gpu, table, stream=stream)
+    assert np.array_equal(gpu.to_numpy(), ROWS)
+
+    wanted = ROWS.copy()
+    gs.gather(gpu[10:13], table, [999, 0, 999], stream=stream)
+    wanted[10:13] = ROWS[[999, 0, 999]]
+    gs.scatter(gpu, table[5:7], np.array([500, 20], "int32"), stream=stream)
+    wanted[[500, 20]] = ROWS[5:7]
+    gs.batch(gpu, table, [(0, 60, 120), (180, 0, 60)], stream=stream)
+    wanted[[0, 1, 3]] = ROWS[[1, 2, 0]]
+
+    back = np.empty_like(ROWS)
+    gs.copy(back, gpu)
+    assert np.array_equal(back, wanted)
+
+
+def test_an_export_waits_for_a_queued_transfer(gs):
+    source, to = gs.buffer(64 << 20, memory="gpu"), gs.buffer(64 << 20)
+    gs.copy(source[-1:], b"\x07")
+    array = np.asarray(to)
+    gs.copy(to, source, stream=0)
+    assert np.from_dlpack(to)[-1] == array[-1] == 7
+
+
+def test_a_ticket_gives_the_result(gs):
+    table, to = gs.table(ROWS).buffer, gs.buffer((2, 5, 3), "float32", memory="gpu")
+    gs.submit("gather", to, table, [3, 1]).wait()
+    assert np.array_equal(to.to_numpy(), ROWS[[3, 1]])
+    with pytest.raises(IndexError, match="1000"):
+        gs.submit("gather", to, table, [3, 1000]).wait()
+
+
+def test_empty_transfers_move_nothing(gs):
+    to = gs.buffer(ROWS.shape, "float32", memory="gpu")
+    gs.copy(to[:0], ROWS[:0])
+    gs.gather(to[:0], ROWS, [])
+    gs.batch(to, ROWS, [])
+    assert not to.to_numpy().any()
+
+
+def test_transfers_that_would_give_wrong_data_are_refused(gs):
+    gpu = gs.buffer(ROWS.shape, "float32", memory="gpu")
+    for cause, call in {
+        "contiguous": lambda: gs.copy(gpu, ROWS.T),
+        "does not convert": lambda: gs.copy(gpu, ROWS.view("int32")),
+        "cannot copy 60 bytes": lambda: gs.copy(gpu, ROWS[0]),
+        "read-only": lambda: gs.copy(gs.table(ROWS).buffer, gpu),
+        "destination is read-only": lambda: gs.copy(bytes(ROWS.nbytes), gpu),
+        "2 rows of 60 bytes": lambda: gs.gather(gpu, ROWS, [1, 2]),
+        "three 64-bit": lambda: gs.batch(gpu, ROWS, [(1, 2)]),
+        "no route": lambda: gs.copy(gpu, ROWS, route="fast"),
+        "do not make": lambda: gpu.view("float64", (7, -1)),
+        "skip rows": lambda: gpu[::2],
+    }.items():
+        with pytest.raises(ValueError, match=cause):
+            call()
+    with pytest.raises(IndexError):
+        gs.batch(gpu[:1], ROWS, [(0, 0, 61)])
+    with pytest.raises(TypeError, match="no stream"):
+        gs.copy(gpu, ROWS, stream="current")
+
+
+def test_named_buffers_keep_their_dtype_and_shape(gs, daemon, name, tmp_path):
+    np.save(tmp_path / "rows.npy", ROWS)
+    daemon.ctl("buffer", "load", name, tmp_path / "rows.npy")
+    loaded = gs.table(name).buffer.to_numpy()
+    assert loaded.dtype == ROWS.dtype and np.array_equal(loaded, ROWS)
+    assert name in [buffer["name"] for buffer in gs.status()["buffers"]]
+    gs.remove(name)
+    with pytest.raises(FileNotFoundError, match=name):
+        gs.open(name)
+
+
+def test_a_shared_table_never_stands_in_for_other_contents(gs, name):
+    first, second = gs.table(ROWS, name=name), gs.table(np.asfortranarray(ROWS), name=name)
+    assert first.buffer.name == second.buffer.name and second.buffer.frozen
+    changed = ROWS.copy()
+    changed[-1, -1, -1] += 1
+    with pytest.raises(FileExistsError, match="other contents"):
+        gs.table(changed, name=name)
+
+
+@on_host
+@pytest.mark.parametrize("options", [{}, {"sms": 0}, {"sms": 2, "route": "kernel"}])
+def test_a_table_is_indexed_like_an_array(gs, options):
+    table = gs.table(ROWS, **options)
+    table.keep_hot([0, 7])
+    picks = np.random.default_rng(1).integers(0, 1000, 6000)
+    for indices in picks, picks[::3], picks.reshape(3, -1).T, picks.astype("u2"), [], 7:
+        assert np.array_equal(table[indices], ROWS[indices])
+    assert np.array_equal(table[990::3], ROWS[990::3])
+
+
+@on_host
+def test_bad_indices_raise(gs):
+    table = gs.table(ROWS)
+    for indices in [1000], [-1], np.array([2**64 - 1], "u8"):
+        with pytest.raises(IndexError):
+            table[indices]
+        with pytest.raises(IndexError):
+            table.prefetch(indices).result()
+    for indices in [0.5], [True], (1, 2):
+        with pytest.raises(TypeError):
+            table[indices]
+    assert np.array_equal(table[[1]], ROWS[[1]])
+
+
+@on_host
+def test_batches_are_fetched_ahead_with_the_indices_as_they_were(gs):
+    table, indices, asked = gs.table(ROWS), np.zeros(50, "int64"), []
+
+    def reusing_one_array():
+        for n in range(5):
+            indices[:] = n
+            asked.append(n)
+            yield indices
+
+    for n, rows in enumerate(table.batches(reusing_one_array())):
+        assert np.array_equal(rows, ROWS[[n] * 50]) and asked[-1] == min(n + 1, 4)
+    assert n == 4
