@@ -1,11 +1,13 @@
 """A restarted daemon takes over from the descriptor store, and never misreads what it finds."""
 
 import os
+import select
 import signal
+import socket
 import struct
 
 import pytest
-from harness import eventually
+from harness import eventually, finish
 from streams import ROUTES, Actor, Stream, feeds, spawn_crowd, start_streams
 
 
@@ -155,3 +157,24 @@ def test_without_systemd_clients_learn_at_once(start_daemon, ending):
     getattr(daemon, ending)()
     assert "gpustaged has stopped" in stream.reader.failure()
     assert "gpustaged has stopped" in stream.producer.failure()
+
+
+def test_a_client_dials_again_after_a_daemon_died_on_accepting_it(managed):
+    daemon = managed(feeds("dma"), gpu="host")
+    control = daemon.directory / "control"
+    aside = control.rename(daemon.directory / "aside")
+    with socket.socket(socket.AF_UNIX) as dying:
+        dying.bind(str(control))
+        dying.listen()
+        client = spawn_crowd(daemon, "dma")
+        dying.accept()[0].close()
+        # nng 1.5 gives up for good once a connection closes before its greeting has gone out.
+        for _ in range(50):
+            if not select.select([dying], [], [], 0.3)[0]:
+                break
+            dying.accept()[0].close()
+        aside.rename(control)
+
+    # A signal every few milliseconds must not keep it from dialing.
+    eventually(lambda: client.terminate() or client.poll() is not None)
+    assert finish(client) == "ready\n"

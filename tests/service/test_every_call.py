@@ -3,7 +3,6 @@
 import itertools
 import json
 import os
-import select
 import signal
 
 import pytest
@@ -122,9 +121,8 @@ def test_any_call_may_fail_while_a_client_attaches(faulty):
     idle = holdings(daemon)
     for _ in every_call(plan):
         client = spawn_crowd(daemon, "dma")
-        eventually(lambda c=client: plan.struck or select.select([c.stdout], [], [], 0)[0])
-        # A signal every few milliseconds must not keep it from dialing again.
-        eventually(lambda c=client: c.terminate() or c.poll() is not None)
+        client.stdout.readline()
+        client.terminate()
         _, errors = client.communicate(timeout=60)
         assert client.returncode == 0 or (client.returncode == 1 and errors.strip())
         await_holdings(daemon, idle)
