@@ -138,6 +138,28 @@ def test_a_table_gives_torch_tensors(gs, torch, sms):
         table[picks > 0]
 
 
+def test_bfloat16_keeps_its_type(gs, torch, name):
+    rows = torch.from_numpy(ROWS).bfloat16()
+    gs.table(rows, name=name)
+    table, out = gs.table(name), torch.empty_like(rows[:2], device=gs.device)
+    gs.gather(out, table, [4, 2])
+    for got in out, table[torch.tensor([4, 2])], torch.from_dlpack(table.buffer)[[4, 2]]:
+        assert got.dtype == torch.bfloat16 and torch.equal(got.cpu(), rows[[4, 2]])
+
+
+def test_a_rank_gathers_to_a_gpu_of_its_own(gs, torch):
+    """With one GPU, a daemon on `host` stands in for one on another."""
+    with (
+        gpustage.private_daemon(gpu="host") as daemon,
+        gpustage.connect(daemon.runtime_dir, gpu=gs.gpu) as rank,
+    ):
+        got = rank.table(ROWS, name="rows")[torch.tensor([4, 2], device=gs.device)]
+        assert got.device == torch.device(gs.device) and np.array_equal(got.cpu(), ROWS[[4, 2]])
+        if gs.gpu != "host":
+            with pytest.raises(ValueError, match="daemon's GPU"):
+                rank.reader("adc0")
+
+
 @pytest.mark.gpu
 def test_a_table_follows_the_current_stream_and_copies_pinned_indices(gs, torch):
     table = gs.table(ROWS, route="kernel")

@@ -85,6 +85,13 @@ def test_named_buffers_keep_their_dtype_and_shape(gs, daemon, name, tmp_path):
         gs.open(name)
 
 
+def test_bfloat16_has_a_stand_in_for_numpy(gs, name):
+    np.asarray(gs.buffer(2, "bfloat16", name=name))["bfloat16"] = [0x3F80, 0x4000]
+    assert gs.open(name).view("uint16").to_numpy().tolist() == [0x3F80, 0x4000]
+    with pytest.raises(ValueError, match="does not convert bfloat16"):
+        gs.copy(np.empty(2, "float16"), gs.open(name))
+
+
 def test_a_shared_table_never_stands_in_for_other_contents(gs, name):
     first, second = gs.table(ROWS, name=name), gs.table(np.asfortranarray(ROWS), name=name)
     assert first.buffer.name == second.buffer.name and second.buffer.frozen

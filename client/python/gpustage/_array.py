@@ -19,17 +19,33 @@ if TYPE_CHECKING:
 
 DL_CPU, DL_CUDA, DL_CUDA_HOST, DL_CUDA_MANAGED = 1, 2, 3, 13
 DL_TYPE_CODES = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}
+DL_BFLOAT = 4
+BFLOAT16 = np.dtype([("bfloat16", "<u2")])  # a stand-in, since NumPy has none
 
 
 def as_dtype(dtype: Any) -> np.dtype[Any]:
-    """Takes what NumPy does, and PyTorch's dtypes."""
+    """Takes what NumPy does, "bfloat16", and PyTorch's dtypes."""
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(dtype, torch.dtype):
         dtype = str(dtype).removeprefix("torch.")
+    if isinstance(dtype, str) and dtype == "bfloat16":
+        return BFLOAT16
     found: np.dtype[Any] = np.dtype(dtype)
     if found.hasobject or found.subdtype or not found.itemsize:
         raise ValueError(f"dtype {found} is not a single item of a fixed size")
     return found
+
+
+def dtype_text(dtype: np.dtype[Any]) -> str:
+    """As the library takes it."""
+    return "bfloat16" if dtype == BFLOAT16 else dtype.str
+
+
+def as_host_array(array: Any) -> NDArray[Any]:
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(array, torch.Tensor) and array.dtype is torch.bfloat16:
+        return np.asarray(array.view(torch.int16)).view(BFLOAT16)
+    return np.asarray(array)
 
 
 def as_shape(shape: int | Iterable[int]) -> tuple[int, ...]:
@@ -218,7 +234,8 @@ class Array:
         device, size = self.__dlpack_device__(), self.dtype.itemsize
         if copy or (dl_device is not None and tuple(dl_device) != device):
             raise BufferError("gpustage lends its memory where it is, and makes no copy")
-        if self.dtype.kind not in DL_TYPE_CODES or not self.dtype.isnative:
+        code = DL_BFLOAT if self.dtype == BFLOAT16 else DL_TYPE_CODES.get(self.dtype.kind)
+        if code is None or not self.dtype.isnative:
             raise BufferError(f"DLPack has no dtype {self.dtype.str}: use view()")
         if self._offset % size or (self._pitch or 0) % size:
             raise BufferError(f"this view is not aligned to items of {self.dtype}")
@@ -230,7 +247,7 @@ class Array:
             self._memory.live()[1],
             self.address,
             device,
-            DL_TYPE_CODES[self.dtype.kind],
+            code,
             8 * size,
             self.shape,
             tuple(stride // size for stride in self.strides),

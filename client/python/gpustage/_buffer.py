@@ -7,17 +7,16 @@ import weakref
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import _gpustage as native
-import numpy as np
 
-from ._array import Array, Memory
+from ._array import Array, Memory, as_dtype
 
 if TYPE_CHECKING:
     from ._connection import Connection
 
 Self = TypeVar("Self", bound="Buffer")
 
-# Those of unpickled buffers, by runtime directory.
-_connections: weakref.WeakValueDictionary[str, Connection] = weakref.WeakValueDictionary()
+# Those of unpickled buffers, by runtime directory and GPU.
+_connections: weakref.WeakValueDictionary[object, Connection] = weakref.WeakValueDictionary()
 
 
 class BufferMemory(Memory):
@@ -31,14 +30,14 @@ class BufferMemory(Memory):
         return self.live()[1], offset, size, self.on_gpu
 
 
-def _reopen(runtime_dir: str, name: str) -> Buffer:
+def _reopen(runtime_dir: str, gpu: int | str | None, name: str) -> Buffer:
     from ._connection import Connection
 
     # The connection may have been closed, or its daemon replaced.
-    if (connection := _connections.get(runtime_dir)) is not None:
+    if (connection := _connections.get((runtime_dir, gpu))) is not None:
         with contextlib.suppress(ValueError, ConnectionError):
             return connection.open(name)
-    connection = _connections[runtime_dir] = Connection(runtime_dir)
+    connection = _connections[runtime_dir, gpu] = Connection(runtime_dir, gpu)
     return connection.open(name)
 
 
@@ -47,17 +46,18 @@ class Buffer(Array):
 
     def __init__(self, connection: Connection, handle: native.Handle, name: str | None) -> None:
         size, on_gpu, typestr, shape, _, _ = native.buffer_info(handle)
-        dtype = np.dtype(typestr or np.uint8)
+        dtype = as_dtype(typestr or "uint8")
         if not shape and (size != dtype.itemsize or not typestr):
             shape = (size // dtype.itemsize,)
-        super().__init__(BufferMemory(connection._live(), handle, on_gpu), shape, dtype)
+        device = connection._on_its_gpu("a GPU buffer") if on_gpu else connection._live()
+        super().__init__(BufferMemory(device, handle, on_gpu), shape, dtype)
         self.connection = connection
         self.name = name
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self.name is None:
             return super().__reduce__()
-        return _reopen, (self.connection.runtime_dir, self.name)
+        return _reopen, (self.connection.runtime_dir, self.connection._own_gpu, self.name)
 
     @property
     def frozen(self) -> bool:

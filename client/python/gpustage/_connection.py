@@ -13,7 +13,7 @@ from typing import Any, Literal, TypeAlias, TypeVar
 import _gpustage as native
 import numpy as np
 
-from ._array import Array, as_dtype, as_shape
+from ._array import BFLOAT16, Array, as_dtype, as_host_array, as_shape, dtype_text
 from ._buffer import Buffer
 from ._device import ALL_WORK, Device, stream_number
 from ._feed import Attachment
@@ -33,9 +33,9 @@ def _buffer_info(shape: int | Iterable[int], dtype: Any, memory: Place) -> nativ
     if memory not in ("host", "gpu"):
         raise ValueError(f"memory is 'host' or 'gpu', not {memory!r}")
     item = as_dtype(dtype)
-    if item.names:
+    if item.names and item != BFLOAT16:
         raise ValueError("a buffer cannot have a structured dtype: make one of bytes, and view it")
-    return memory == "gpu", item.str, as_shape(shape)
+    return memory == "gpu", dtype_text(item), as_shape(shape)
 
 
 def _same_bytes(ours: Any, theirs: Any) -> bool:
@@ -47,11 +47,16 @@ def _same_bytes(ours: Any, theirs: Any) -> bool:
 class Connection:
     """Closing it closes what came from it. Tensors stay valid memory, whatever is closed."""
 
-    def __init__(self, runtime_dir: str | os.PathLike[str] | None = None) -> None:
+    def __init__(
+        self, runtime_dir: str | os.PathLike[str] | None = None, gpu: int | str | None = None
+    ) -> None:
         directory = runtime_dir or os.environ.get("GPUSTAGE_RUNTIME_DIR")
         self.runtime_dir = os.path.abspath(directory) if directory else ""  # empty: the service
         self.gpu, handle = native.open_connection(os.fsencode(self.runtime_dir))
-        self._device: Device | None = Device(self.gpu, handle)
+        self._own_gpu = gpu
+        used = self.gpu if gpu is None else native.use_gpu(handle, str(gpu))
+        self._device: Device | None = Device(used, handle)
+        self._elsewhere = used != self.gpu
         self._children: weakref.WeakSet[Attachment | Buffer] = weakref.WeakSet()
 
     def _live(self) -> Device:
@@ -60,13 +65,18 @@ class Connection:
             raise ValueError("this connection is closed")
         return device
 
+    def _on_its_gpu(self, what: str) -> Device:
+        if self._elsewhere:
+            raise ValueError(f"{what} is on the daemon's GPU, and this connection uses another")
+        return self._live()
+
     def _adopt(self, child: Child) -> Child:
         self._children.add(child)
         return child
 
     @property
     def device(self) -> str:
-        """The daemon's GPU as PyTorch names it in this process, or "cpu" on `host`."""
+        """The connection's GPU as PyTorch names it in this process, or "cpu" on `host`."""
         device = self._live()
         return "cpu" if device.is_host else f"cuda:{device.index}"
 
@@ -90,10 +100,10 @@ class Connection:
 
     def reader(self, feed: str, name: str | None = None, *, monitor: bool = False) -> Reader:
         """One with a name keeps its place when it ends. A monitor never holds the ring."""
-        return self._adopt(Reader(self._live(), feed, name, monitor))
+        return self._adopt(Reader(self._on_its_gpu("a feed"), feed, name, monitor))
 
     def producer(self, feed: str, *, can_wait: bool = True, replay: bool = False) -> Producer:
-        return self._adopt(Producer(self._live(), feed, can_wait, replay))
+        return self._adopt(Producer(self._on_its_gpu("a feed"), feed, can_wait, replay))
 
     def buffer(
         self,
@@ -168,9 +178,11 @@ class Connection:
             if name is not None:
                 raise ValueError("only a table that is copied from an array can be given a name")
             return Table(self.open(source) if isinstance(source, str) else source, sms, route)
-        return Table(self._frozen_copy(np.asarray(source), name), sms, route)
+        return Table(self._frozen_copy(as_host_array(source), name), sms, route)
 
     def _frozen_copy(self, array: Any, name: str | None) -> Buffer:
+        if not array.shape:
+            raise ValueError("a table needs an axis of rows")
         dtype, filled = array.dtype.newbyteorder("="), []
 
         def fill(buffer: Array) -> None:
@@ -281,6 +293,11 @@ class Connection:
                 device.check(ALL_WORK)
 
 
-def connect(runtime_dir: str | os.PathLike[str] | None = None) -> Connection:
-    """With no directory: $GPUSTAGE_RUNTIME_DIR, else the one running service."""
-    return Connection(runtime_dir)
+def connect(
+    runtime_dir: str | os.PathLike[str] | None = None, *, gpu: int | str | None = None
+) -> Connection:
+    """
+    With no directory: $GPUSTAGE_RUNTIME_DIR, else the one running service. With `gpu`, an index or
+    a UUID, host buffers and tables serve that GPU in place of the daemon's.
+    """
+    return Connection(runtime_dir, gpu)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ._array import BFLOAT16
 from ._device import DEFAULT_STREAM, Device
 from ._operand import host_indices
 
@@ -45,7 +46,9 @@ class NumPy:
 class Torch(NumPy):
     def __init__(self, device: Device, dtype: np.dtype[Any]) -> None:
         self.torch = torch = importlib.import_module("torch")
-        self.dtype = torch.from_numpy(np.empty(0, dtype)).dtype
+        self.dtype = (
+            torch.bfloat16 if dtype == BFLOAT16 else torch.from_numpy(np.empty(0, dtype)).dtype
+        )
         self.index = None if device.is_host else device.index
         self.device = torch.device("cpu") if device.is_host else torch.device("cuda", self.index)
         if not device.is_host:

@@ -8,8 +8,18 @@ from typing import Any, NamedTuple
 import _gpustage as native
 import numpy as np
 
-from ._array import DL_CPU, DL_CUDA, DL_CUDA_HOST, DL_CUDA_MANAGED, DL_TYPE_CODES, Array, Memory
-from ._array import c_strides as c_order
+from ._array import (
+    DL_BFLOAT,
+    DL_CPU,
+    DL_CUDA,
+    DL_CUDA_HOST,
+    DL_CUDA_MANAGED,
+    DL_TYPE_CODES,
+    Array,
+    Memory,
+    c_strides,
+    dtype_text,
+)
 from ._device import ALL_WORK, NO_WORK, Device
 
 NO_REGION: native.Region = (None, 0, 0, False)
@@ -42,7 +52,7 @@ class Operand(NamedTuple):
 def _check_contiguous(shape: tuple[int, ...], strides: Any, itemsize: int) -> None:
     if strides is None or 0 in shape:
         return
-    for length, stride, wanted in zip(shape, strides, c_order(shape, itemsize), strict=True):
+    for length, stride, wanted in zip(shape, strides, c_strides(shape, itemsize), strict=True):
         if length > 1 and stride != wanted:
             raise ValueError("a transfer needs arrays that are contiguous, in C order")
 
@@ -56,7 +66,7 @@ def _of_array(array: Array, stream: int) -> Operand:
         # To the library, a size of 0 in a buffer is all the rest of it.
         memory.region(array._offset, size) if size else NO_REGION,
         array.shape,
-        array.dtype.str,
+        dtype_text(array.dtype),
         array.dtype.itemsize,
         memory.live()[1],
         memory.read_only(),
@@ -87,6 +97,7 @@ def _of_dlpack(array: Any, stream: int) -> Operand:
     _check_contiguous(shape, strides, 1)
     size = bits // 8
     typestr = np.dtype(f"{KINDS[code]}{size}").str if code in KINDS else f"DLPack's type {code}"
+    typestr = "bfloat16" if code == DL_BFLOAT else typestr
     return Operand((None, address, math.prod(shape) * size, on_gpu), shape, typestr, size, capsule)
 
 
@@ -105,6 +116,7 @@ def operand(device: Device, array: Any, stream: int) -> Operand:
         found = _of_array(array, stream)
     elif isinstance(array, np.ndarray):
         found = _of_interface(array, array.__array_interface__, False)
+        found = found._replace(typestr=dtype_text(array.dtype))
     elif hasattr(array, "__dlpack__"):
         found = _of_dlpack(array, stream)
     elif hasattr(array, "__cuda_array_interface__"):

@@ -59,6 +59,8 @@ def _row_size(table: Operand, rows: Operand, indices: Operand) -> int:
 def _list_operand(device: Device, operation: int, entries: Any, stream: int) -> Operand:
     if operation == COPY:
         return Operand(NO_REGION, (), "", 0, None)
+    if entries is None:
+        raise TypeError("this transfer needs its indices or ranges")
     if isinstance(entries, np.ndarray) or not (
         hasattr(entries, "__dlpack__") or hasattr(entries, "__cuda_array_interface__")
     ):

@@ -147,6 +147,16 @@ FUNCTION(open_connection) {
     return Py_BuildValue("sN", gpustage_gpu_id(connection), wrap(CONNECTION, connection, NULL));
 }
 
+/* Only on a new connection, which has not opened the daemon's GPU yet. */
+FUNCTION(use_gpu) {
+    gpustage *connection;
+    const char *gpu;
+
+    PARSE("O&s", as_connection, &connection, &gpu);
+    CALL(device_open(gpu, &connection->device));
+    return PyUnicode_FromString(connection->device->id);
+}
+
 FUNCTION(request) {
     AUTO_FREE char *reply = NULL;
     gpustage *connection;
@@ -179,7 +189,8 @@ PyMODINIT_FUNC PyInit__gpustage(void);
 
 PyMODINIT_FUNC PyInit__gpustage(void) {
     static PyMethodDef methods[] = {
-        METHOD(open_connection), METHOD(request), METHOD(gpu_index), METHOD(copy_bytes), {0},
+        METHOD(open_connection), METHOD(use_gpu),    METHOD(request),
+        METHOD(gpu_index),       METHOD(copy_bytes), {0},
     };
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_gpustage", NULL, -1, methods};
     PyMethodDef *parts[] = {buffer_methods, dlpack_methods, feed_methods, stream_methods};
