@@ -61,6 +61,8 @@ int memfd_map(struct memory *memory) {
         if (mmap(memory->base + at, memory->size, protection, MAP_SHARED | MAP_FIXED, memory->fd,
                  0) == MAP_FAILED)
             return fail_errno("cannot map %s of host memory", SIZE_TEXT(memory->size));
+    /* A restart waits for the core dump, and this may be hundreds of gigabytes of users' data. */
+    (void)madvise(memory->base, memory_span(memory), MADV_DONTDUMP);
     return 0;
 }
 

@@ -129,6 +129,7 @@ static int start(struct server *server) {
     const char *gpu = first_given(settings_text(&server->config->settings, "gpu"), "0");
 
     TRY(store_open());
+    TRY(settings_copy(&server->first_settings, &server->config->settings));
     TRY(lock_runtime_dir(server));
     TRY(device_open(first_given(server->options.gpu, gpu), &server->device));
     TRY(apply_limits(server, server->config));
@@ -174,6 +175,7 @@ static void stop(struct server *server) {
     device_close(server->device);
     json_decref(server->problems);
     config_free(server->config);
+    settings_clear(&server->first_settings);
     store_close();
     free(server->runtime_dir);
     close_fd(&server->lock_fd);
@@ -197,7 +199,7 @@ int server_run(const struct options *options, struct config *config) {
 }
 
 static void report_if_changed(struct server *server, const struct config *config, const char *key) {
-    const char *before = first_given(settings_text(&server->config->settings, key), "");
+    const char *before = first_given(settings_text(&server->first_settings, key), "");
     const char *now = first_given(settings_text(&config->settings, key), "");
     if (strcmp(before, now) != 0)
         server_problem(server, "the new %s takes effect when the daemon is restarted", key);

@@ -22,6 +22,7 @@ struct options {
 struct server {
     struct options options;
     struct config *config;
+    struct settings first_settings; /* [daemon] as it was at the start */
     struct device *device;
     struct event_base *loop;
     struct memory *board_memory;

@@ -179,7 +179,13 @@ int feed_adopt(struct server *server, const char *name, struct feed **out) {
     places_recover(feed);
     TRY(mover_create(feed));
     TRY(attachments_adopt(feed));
-    return mover_start(feed);
+
+    /* Its CPUs may be gone. No config can mend stored settings, so the mover runs unpinned. */
+    int r = mover_start(feed);
+    if (r != -EINVAL)
+        return r;
+    server_problem(server, "%s", error_message());
+    return 0;
 }
 
 int feed_start_source(struct feed *feed) {

@@ -173,16 +173,29 @@ static int retire_if_outdated(struct feed *feed) {
     return 0;
 }
 
+/* An adopted feed has no source if that could not start, as when its port was taken. */
+static void retry_sources(struct server *server) {
+    struct feed *feed;
+
+    TAILQ_FOREACH(feed, &server->feeds->all, link)
+        if (feed->ready && !feed->source && feed_start_source(feed) < 0)
+            server_problem(server, "%s", error_message());
+}
+
 int feeds_follow_config(struct server *server) {
     const struct config *config = server->config;
-    /* Feeds that were adopted must go on, even if a new one cannot be made. */
-    bool failure_is_fatal = server->feeds->starting && TAILQ_EMPTY(&server->feeds->all);
+    char stored[STORE_NAME_SIZE];
+    /* Adopted feeds and stored buffers must go on, even if a new feed cannot be made. */
+    bool failure_is_fatal =
+        server->feeds->starting && TAILQ_EMPTY(&server->feeds->all) && !store_find("", stored);
 
     for (struct feed *feed = TAILQ_FIRST(&server->feeds->all), *next; feed; feed = next) {
         next = TAILQ_NEXT(feed, link);
         if (retire_if_outdated(feed) < 0)
             server_problem(server, "%s", error_message());
     }
+    if (!server->feeds->starting)
+        retry_sources(server);
     for (size_t i = 0; i < config->feed_count; i++) {
         const struct settings *settings = &config->feeds[i].settings;
         int r = lookup(server, settings->name) ? 0 : feeds_add(server, settings, NULL);

@@ -145,11 +145,13 @@ static int adopt_parts(struct queue *queue) {
     queue->lane.bell = store_take(STORE_NAME("queue-bell", queue));
     TRY(queue->lane.bell);
 
+    /* Before it is mapped, since another layout may have another size. */
+    uint64_t layout = 0;
+    if (pread(state, &layout, sizeof layout, 0) != sizeof layout || layout != BUFFER_LAYOUT)
+        return fail(-EPROTO, "its layout is not %d", BUFFER_LAYOUT);
     TRY(memory_import(NULL, MEMORY_SPARSE, take_fd(&state), STATE_SIZE, &queue->state_memory));
     TRY(memory_import(NULL, MEMORY_SPARSE, take_fd(&page), PAGE_SIZE, &queue->page_memory));
     queue->state = (struct queue_state *)queue->state_memory->base;
-    if (queue->state->layout != BUFFER_LAYOUT)
-        return fail(-EPROTO, "its layout is not %d", BUFFER_LAYOUT);
     queue->taken = queue->ended = word_load(&queue->state->ended);
     return adopt_handles(queue);
 }

@@ -8,7 +8,17 @@ import struct
 
 import pytest
 from harness import eventually, finish
-from streams import ROUTES, Actor, Stream, feeds, spawn_crowd, start_streams
+from streams import (
+    ROUTES,
+    Actor,
+    Hauler,
+    Stream,
+    create_buffer,
+    feeds,
+    read_buffer,
+    spawn_crowd,
+    start_streams,
+)
 
 
 def test_every_route_goes_on_in_mid_stream(managed):
@@ -138,6 +148,42 @@ def test_a_start_with_a_bad_config_leaves_the_store_alone(managed):
     daemon.config.write_text(feeds("dma"))
     daemon.start()
     assert stream.settle()["runs_aborted"] == 0
+
+
+def test_a_feed_whose_cpus_are_gone_is_adopted(managed):
+    cpu = min(os.sched_getaffinity(0))
+    daemon = managed(feeds("dma") + f"cpus = {cpu},1023\n", gpu="host")
+    [stream] = start_streams(daemon, ["dma"])
+    daemon.kill()
+    # As if the CPU had gone offline, or out of the unit's AllowedCPUs.
+    state, cpus = daemon.stored()["feed/dma"], f'"{cpu},1023"'.encode()
+    offset = os.pread(state, os.fstat(state).st_size, 0).index(cpus)
+    os.pwrite(state, b'"1023"'.ljust(len(cpus)), offset)
+    daemon.start()
+    assert "none of these CPUs" in daemon.status()["problems"][0]
+    assert stream.settle()["runs_aborted"] == 0
+
+
+def test_a_feed_that_cannot_be_made_does_not_strand_the_buffers(managed):
+    daemon = managed(gpu="host")
+    create_buffer(daemon, "table", contents=b"kept")
+    daemon.reload(feeds("dma") + "cpus = 1023\n")
+    daemon.restart()
+    assert "none of these CPUs" in daemon.status()["problems"][0]
+    assert read_buffer(daemon, "table", 4) == b"kept"
+
+
+def test_a_queue_of_another_layout_and_size_is_reported(managed):
+    daemon = managed(gpu="host")
+    create_buffer(daemon, "table")
+    Hauler(daemon, "table").works()
+    daemon.kill()
+    [queue] = [fd for name, fd in daemon.stored().items() if name.startswith("queue/")]
+    with os.fdopen(os.memfd_create("older"), "wb", buffering=0) as older:
+        older.write(struct.pack("Q", 999).ljust(4096, b"\0"))
+        os.dup2(older.fileno(), queue, inheritable=False)
+    daemon.start()
+    assert "has lost its buffers" in daemon.status()["problems"][0]
 
 
 def test_clients_learn_when_the_service_is_stopped_for_good(managed):

@@ -103,3 +103,22 @@ def test_a_mover_is_pinned_to_its_cpus(managed):
         [mover] = [task for task in tasks if re.match("no-slots$", (task / "comm").read_text())]
         assert os.sched_getaffinity(int(mover.name)) == {cpu}
         daemon.restart(signal.SIGTERM)
+
+
+def test_a_new_gpu_is_reported_until_it_is_taken_back(managed):
+    daemon = managed("gpu = host\n", gpu="host")
+    for _ in range(2):
+        daemon.reload("gpu = 1\n")
+        [problem] = daemon.status()["problems"]
+        assert "the new gpu takes effect" in problem
+    daemon.reload("gpu = host\n")
+    assert daemon.status()["problems"] == []
+
+
+def test_a_core_dump_leaves_out_shared_memory(managed):
+    """The restart would wait for it, and it would put users' private buffers on disk."""
+    daemon = managed(feeds("dma"), gpu="host")
+    maps = Path(f"/proc/{daemon.process.pid}/smaps").read_text()
+    flags = re.findall(r"memfd:gpustage.*?VmFlags:([^\n]*)", maps, re.DOTALL)
+    assert flags
+    assert all("dd" in line.split() for line in flags)

@@ -69,6 +69,7 @@ def test_it_sets_up_the_service(root):
     assert "ExecStart=/usr/bin/gpustaged --config /etc/gpustage/%i.conf" in unit
     assert (root / "DEBIAN/conffiles").read_text().startswith("/etc/gpustage/gpustage.conf")
     assert "libnng" in (root / "DEBIAN/control").read_text()
+    assert "procps" in (root / "DEBIAN/control").read_text()  # ExecReload needs its kill
     after = (root / "DEBIAN/postinst").read_text()
     assert "systemd-sysusers" in after
     # An upgrade must restart the service and never stop it, or systemd would drop the rings.

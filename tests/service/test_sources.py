@@ -35,3 +35,24 @@ def test_udp_flags_the_gap_of_a_restart(managed, tmp_path, number):
     assert file.read_bytes() == b"".join(pages)
     [_, gap] = (tmp_path / "f.raw.gaps").read_text().splitlines()
     assert gap.split("\t")[:3] == ["unknown", "0", "5"]
+
+
+def test_a_reload_starts_a_source_that_a_restart_could_not(managed):
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = probe.getsockname()
+    config = f"[feed f]\nsource = udp\nlisten = 127.0.0.1:{address[1]}\npage-size = {PAGE}\n"
+    config += "ring-size = 1M\n"
+    daemon = managed(config, gpu="host")
+    daemon.kill()
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as squatter:
+        squatter.bind(address)
+        daemon.start()
+        daemon.reload(config)
+        assert daemon.status()["problems"], "the feed is still deaf"
+
+    daemon.reload(config)
+    assert daemon.status()["problems"] == []
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as sender:
+        sender.sendto(bytes(PAGE), address)
+    eventually(lambda: daemon.feed("f")["pages_published"] == 1)

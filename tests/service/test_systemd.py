@@ -30,6 +30,13 @@ def test_the_sandbox_is_tight(unit, tmp_path):
     assert "Overall exposure level" in result.stdout
 
 
+@pytest.mark.parametrize("unit", UNITS)
+def test_it_waits_for_the_addresses_that_feeds_listen_on(unit):
+    lines = (BUILD / "systemd" / unit).read_text().splitlines()
+    for key in ("Wants=", "After="):
+        assert any(line.startswith(key) and "network-online.target" in line for line in lines)
+
+
 class Host:
     """A guest with gpustage installed as `meson install` does it."""
 
