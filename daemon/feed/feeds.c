@@ -16,7 +16,11 @@ struct change {
     struct feed *feed;
     struct request *request; /* NULL if the config asked for it */
     bool adding;
+    struct settings fallback; /* of the feed that this one replaces, in case it cannot be made */
 };
+
+static int add(struct server *, const struct settings *, const struct settings *fallback,
+               struct request *);
 
 static struct feed *lookup(const struct server *server, const char *name) {
     struct feed *feed;
@@ -60,7 +64,7 @@ static void change_conclude(struct change *change, int result) {
 
     if (change->request)
         request_finish(change->request, result);
-    else if (result < 0 && !change->server->feeds->starting)
+    else if (result < 0 && (!change->server->feeds->starting || change->fallback.values))
         server_problem(change->server, "%s", error_message());
     if (change->adding && result == 0) {
         feed->ready = true;
@@ -68,18 +72,26 @@ static void change_conclude(struct change *change, int result) {
     } else if (change->adding) {
         TAILQ_REMOVE(&change->server->feeds->all, feed, link);
         feed_free(feed);
+        if (change->fallback.values && add(change->server, &change->fallback, NULL, NULL) < 0)
+            server_problem(change->server, "%s", error_message());
     }
-    free(change);
+    settings_clear(&change->fallback);
+}
+
+/* The change stays first in the queue meanwhile, so one that it submits waits for its turn. */
+static void conclude_first(struct server *server, int result) {
+    AUTO_FREE struct change *change = STAILQ_FIRST(&server->feeds->changes);
+
+    change_conclude(change, result);
+    STAILQ_REMOVE_HEAD(&server->feeds->changes, link);
 }
 
 static void run_changes(struct server *server);
 
 static void change_done(void *context, int result) {
-    struct change *change = context;
-    struct server *server = change->server;
+    struct server *server = ((struct change *)context)->server;
 
-    STAILQ_REMOVE_HEAD(&server->feeds->changes, link);
-    change_conclude(change, result);
+    conclude_first(server, result);
     run_changes(server);
 }
 
@@ -88,10 +100,8 @@ static void run_changes(struct server *server) {
 
     /* With no thread to be had, the loop does the work itself. */
     while ((change = STAILQ_FIRST(&server->feeds->changes)) &&
-           job_start(server, change_work, change_done, change) < 0) {
-        STAILQ_REMOVE_HEAD(&server->feeds->changes, link);
-        change_conclude(change, change_work(change));
-    }
+           job_start(server, change_work, change_done, change) < 0)
+        conclude_first(server, change_work(change));
 }
 
 static int submit(struct change *change) {
@@ -99,8 +109,10 @@ static int submit(struct change *change) {
 
     if (server->feeds->starting) {
         int r = change_work(change);
+        bool replacing = change->fallback.values;
         change_conclude(change, r);
-        return r;
+        free(change);
+        return replacing ? 0 : r;
     }
     bool idle = STAILQ_EMPTY(&server->feeds->changes);
     STAILQ_INSERT_TAIL(&server->feeds->changes, change, link);
@@ -109,7 +121,8 @@ static int submit(struct change *change) {
     return REQUEST_DEFERRED;
 }
 
-int feeds_add(struct server *server, const struct settings *settings, struct request *request) {
+static int add(struct server *server, const struct settings *settings,
+               const struct settings *fallback, struct request *request) {
     AUTO_FREE struct change *change = malloc(sizeof *change);
     struct feed *feed;
     size_t count = 0;
@@ -124,7 +137,13 @@ int feeds_add(struct server *server, const struct settings *settings, struct req
     TRY(feed_new(server, settings, &feed));
     TAILQ_INSERT_TAIL(&server->feeds->all, feed, link);
     *change = (struct change){.server = server, .feed = feed, .request = request, .adding = true};
+    if (fallback && settings_copy(&change->fallback, fallback) < 0)
+        settings_clear(&change->fallback);
     return submit(TAKE(change));
+}
+
+int feeds_add(struct server *server, const struct settings *settings, struct request *request) {
+    return add(server, settings, NULL, request);
 }
 
 int feeds_remove(struct feed *feed, struct request *request) {
@@ -154,6 +173,20 @@ static bool in_use(struct feed *feed) {
            word_load(&state->unread.position) < word_load(&state->accepted);
 }
 
+/* The old feed goes first, since the new one may need its memory or its port. */
+static int replace(struct feed *feed, const struct settings *wanted) {
+    struct server *server = feed->server;
+    struct settings old;
+
+    int r = settings_copy(&old, &feed->config.settings);
+    if (r == 0)
+        r = feeds_remove(feed, NULL);
+    if (r >= 0)
+        r = add(server, wanted, &old, NULL);
+    settings_clear(&old);
+    return r;
+}
+
 static int retire_if_outdated(struct feed *feed) {
     const struct feed_config *wanted = config_feed(feed->server->config, feed_name(feed));
 
@@ -164,8 +197,10 @@ static int retire_if_outdated(struct feed *feed) {
     }
     if (feed->ready && !wanted && !feed->state->from_config)
         return 0;
-    if (feed->ready && (!wanted || !in_use(feed)))
+    if (feed->ready && !wanted)
         return feeds_remove(feed, NULL);
+    if (feed->ready && !in_use(feed))
+        return replace(feed, &wanted->settings);
     server_problem(feed->server,
                    "feed %s keeps its old settings, as it is in use or has unread pages: remove it "
                    "when it is idle, and reload",
@@ -189,9 +224,15 @@ int feeds_follow_config(struct server *server) {
     bool failure_is_fatal =
         server->feeds->starting && TAILQ_EMPTY(&server->feeds->all) && !store_find("", stored);
 
+    /* Those that are gone come first, to make room for the changed and the new. */
     for (struct feed *feed = TAILQ_FIRST(&server->feeds->all), *next; feed; feed = next) {
         next = TAILQ_NEXT(feed, link);
-        if (retire_if_outdated(feed) < 0)
+        if (!config_feed(config, feed_name(feed)) && retire_if_outdated(feed) < 0)
+            server_problem(server, "%s", error_message());
+    }
+    for (size_t i = 0; i < config->feed_count; i++) {
+        struct feed *feed = lookup(server, config->feeds[i].settings.name);
+        if (feed && retire_if_outdated(feed) < 0)
             server_problem(server, "%s", error_message());
     }
     if (!server->feeds->starting)

@@ -1,7 +1,9 @@
 """The config file and the daemon's start: clean, as people type it, and wrong."""
 
+import signal
+
 import pytest
-from harness import BUILD, GPU, run
+from harness import BUILD, GPU, eventually, run
 
 CLEAN = """\
 [feed adc0]
@@ -123,3 +125,13 @@ def test_the_sockets_go_with_the_daemon_and_a_dead_ones_are_replaced(start_daemo
     daemon.start()
     daemon.stop()
     assert [path.name for path in daemon.directory.iterdir()] == ["lock"]
+
+
+def test_a_feed_keeps_its_settings_if_the_new_ones_cannot_be_had(start_daemon):
+    daemon = start_daemon("[feed a]\nring-size = 1M\n", gpu="host")
+    daemon.config.write_text("[feed a]\nring-size = 512G\npage-size = 1M\n")
+    daemon.process.send_signal(signal.SIGHUP)
+    (problem,) = eventually(lambda: daemon.status()["problems"])
+    assert "512G is more than" in problem
+    (feed,) = eventually(lambda: daemon.status()["feeds"])
+    assert feed["ring_size"] == 1 << 20
