@@ -12,7 +12,8 @@ add_project_arguments(
   '-DHAVE_CUDA=@0@'.format(nvcc.found() ? 1 : 0),
   cc.get_supported_arguments('-Wshadow', '-Wmissing-prototypes', '-Wformat=2', '-Wvla',
                              '-Wno-format-nonliteral', '-Wno-format-truncation',
-                             '-Wno-unused-parameter', '-Wno-missing-field-initializers'),
+                             '-Wno-unused-parameter', '-Wno-missing-field-initializers',
+                             '-mprfchw'),
   language: 'c')
 
 # Includes name their folder, as in "proto/feed.h".

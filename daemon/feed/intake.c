@@ -99,6 +99,10 @@ static bool enter_page(struct feed *feed, const struct commit *commit, uint64_t 
     if (commit->length > feed->shape.page_size || commit->lost >= COUNT_MAX)
         return false;
     struct page *page = &feed->table[position % feed->shape.table_pages];
+    /* The claim's fence would otherwise wait for these lines to come from memory or a reader. */
+    char *ahead = (char *)&feed->table[(position + 16) % feed->shape.table_pages];
+    __builtin_prefetch(ahead, 1);
+    __builtin_prefetch(ahead + CACHE_LINE, 1);
     feed->lost += gap;
     page->sequence = position + feed->lost;
     page->time_ns = commit->time_ns ? commit->time_ns : now;
@@ -135,6 +139,9 @@ static bool accept_commits(struct feed *feed, uint64_t runs_limit) {
         runs_begin(feed, NULL, 0);
     }
 
+    const char *first = (const char *)&page->commits[position % commits_count(&feed->shape)];
+    __builtin_prefetch(first);
+    __builtin_prefetch(first + CACHE_LINE);
     uint64_t now = clock_ns(CLOCK_REALTIME);
     uint64_t bytes = 0;
     for (; position < committed; position++) {
