@@ -20,6 +20,12 @@ static const char rep_greeting[GREETING_SIZE] = {0, 'S', 'P', 0, 0, 0x31, 0, 0};
 /* A peer that leaves this much of our answers unread is not heard until it has caught up. */
 #define BACKLOG_MAX (1 * MIB)
 
+/*
+ * libnng 1.5 can hang if it is closed while it still sends, so a refused message is answered once
+ * it has arrived. One larger than this is answered at once, as it may never end.
+ */
+#define DISCARD_MAX GIB
+
 struct connection {
     LIST_ENTRY(connection) link;
     struct server *server;
@@ -29,7 +35,9 @@ struct connection {
     struct charge input; /* for the message that is arriving */
     unsigned references;
     bool greeted;
-    uint64_t discard; /* what is left of a message that was refused */
+    uint64_t discard; /* what is left in the input of the last message */
+    char *refusal;    /* its answer, if it was refused unread */
+    struct return_path refusal_path;
 };
 
 struct control {
@@ -46,6 +54,7 @@ static void connection_close(struct connection *connection) {
     if (!connection->socket)
         return;
     bufferevent_free(TAKE(connection->socket));
+    free(connection->refusal);
     quota_refund(&connection->charge);
     quota_refund(&connection->input);
     LIST_REMOVE(connection, link);
@@ -127,14 +136,16 @@ static int take_message(struct connection *connection, struct evbuffer *input) {
     evbuffer_drain(input, head_size);
     connection->discard = size;
     quota_refund(&connection->input);
-    const char *body = refusal || !size ? "" : (char *)evbuffer_pullup(input, (ssize_t)size);
+    if (refusal) {
+        connection->refusal = request_refusal(refusal);
+        connection->refusal_path = path;
+        return connection->refusal ? 1 : -1;
+    }
+    const char *body = size ? (char *)evbuffer_pullup(input, (ssize_t)size) : "";
     if (!body)
         return -1;
     connection->references++;
-    if (refusal)
-        request_refuse(&path, refusal);
-    else
-        request_serve(connection->server, &path, &connection->peer, body, size);
+    request_serve(connection->server, &path, &connection->peer, body, size);
     return 1;
 }
 
@@ -152,7 +163,12 @@ static int take_discard(struct connection *connection, struct evbuffer *input) {
     size_t size = MIN(connection->discard, evbuffer_get_length(input));
     evbuffer_drain(input, size);
     connection->discard -= size;
-    return size > 0;
+    if (!connection->refusal || (connection->discard && connection->discard <= DISCARD_MAX))
+        return size > 0;
+
+    AUTO_FREE char *refusal = TAKE(connection->refusal);
+    struct evbuffer *output = bufferevent_get_output(connection->socket);
+    return write_message(output, &connection->refusal_path, refusal) ? 1 : -1;
 }
 
 /* Runs when input has come, and when our answers have all gone out. */
@@ -164,7 +180,7 @@ static void on_ready(struct bufferevent *socket, void *context) {
     while (took > 0 && evbuffer_get_length(bufferevent_get_output(socket)) < BACKLOG_MAX) {
         if (!connection->greeted)
             took = take_greeting(connection, input);
-        else if (connection->discard)
+        else if (connection->discard || connection->refusal)
             took = take_discard(connection, input);
         else
             took = take_message(connection, input);

@@ -8,15 +8,10 @@
 /* What a waiting request is charged beside its text, for the memory that describes it. */
 #define REQUEST_OVERHEAD (4 * KIB)
 
-static char *error_answer(int code) {
+char *request_refusal(int code) {
     AUTO_JSON json_t *answer =
         json_pack("{s:o, s:s}", "error", json_text(error_message()), "code", error_code_name(code));
     return json_dumps(answer, JSON_COMPACT);
-}
-
-void request_refuse(struct return_path *path, int code) {
-    AUTO_FREE char *answer = error_answer(code);
-    control_answer(path, answer);
 }
 
 static void request_free(struct request *request) {
@@ -28,7 +23,7 @@ static void request_free(struct request *request) {
 
 void request_finish(struct request *request, int result) {
     AUTO_FREE char *answer =
-        result < 0 ? error_answer(result) : json_dumps(request->reply, JSON_COMPACT);
+        result < 0 ? request_refusal(result) : json_dumps(request->reply, JSON_COMPACT);
 
     if (request->remembered)
         reply_complete(request->server->replies, request->remembered, answer);
@@ -150,7 +145,8 @@ void request_serve(struct server *server, struct return_path *path, const struct
                    const char *text, size_t size) {
     struct request *request = malloc(sizeof *request);
     if (!request) {
-        request_refuse(path, fail_memory());
+        AUTO_FREE char *answer = request_refusal(fail_memory());
+        control_answer(path, answer);
         return;
     }
     *request = (struct request){.server = server, .peer = *peer, .path = *path};

@@ -31,8 +31,8 @@ struct operation {
 
 void request_serve(struct server *, struct return_path *, const struct ucred *, const char *text,
                    size_t size);
-/* Answers with the present error. */
-void request_refuse(struct return_path *, int code);
+/* The present error as an answer, for the caller to free. */
+char *request_refusal(int code);
 
 /* Answers with `reply`, or with the present error if `result` is negative, and frees the request.
  */
