@@ -130,9 +130,9 @@ static int drain_pages(struct mover *mover, uint64_t now) {
     if (progress.freed > progress.landed)
         raise_to(&state->relayed, progress.freed);
     if (publishable > published) {
-        word_store(&state->published, publishable);
         word_t *pages = &feed->statistics.pages_by_route[route];
         word_store(pages, word_load(pages) + publishable - published);
+        word_store(&state->published, publishable);
     }
     /* A step's pages all count as long as its oldest, which keeps this off the cost of a page. */
     if (progress.freed > freed)

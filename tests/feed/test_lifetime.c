@@ -157,6 +157,7 @@ static void a_forked_child_gets_an_error_and_harms_nothing(void **state) {
     }
     assert_int_equal(waitpid(pid, &status, 0), pid);
     assert_int_equal(status, 0);
+    rig_settle(&rig);
     assert_int_equal(feed_figure(rig.connection, "f", "pages_unread"), 4);
     ok(gpustage_reader_release(reader, &window, 2, NULL));
     rig_consume(&rig, reader, 2, 2);
