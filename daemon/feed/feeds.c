@@ -16,11 +16,8 @@ struct change {
     struct feed *feed;
     struct request *request; /* NULL if the config asked for it */
     bool adding;
-    struct settings fallback; /* of the feed that this one replaces, in case it cannot be made */
+    struct feed *fallback; /* has the old settings, in case `feed` cannot be made */
 };
-
-static int add(struct server *, const struct settings *, const struct settings *fallback,
-               struct request *);
 
 static struct feed *lookup(const struct server *server, const char *name) {
     struct feed *feed;
@@ -59,31 +56,37 @@ static int change_work(void *context) {
     return r;
 }
 
-static void change_conclude(struct change *change, int result) {
+/* Returns false if the change must run again, with its fallback. */
+static bool change_conclude(struct change *change, int result) {
+    struct feeds *feeds = change->server->feeds;
     struct feed *feed = change->feed;
 
     if (change->request)
         request_finish(change->request, result);
-    else if (result < 0 && (!change->server->feeds->starting || change->fallback.values))
+    else if (result < 0 && (!feeds->starting || change->fallback))
         server_problem(change->server, "%s", error_message());
     if (change->adding && result == 0) {
         feed->ready = true;
         feed->sampled_at = now_ns();
+        feed_free(TAKE(change->fallback));
     } else if (change->adding) {
-        TAILQ_REMOVE(&change->server->feeds->all, feed, link);
+        TAILQ_REMOVE(&feeds->all, feed, link);
         feed_free(feed);
-        if (change->fallback.values && add(change->server, &change->fallback, NULL, NULL) < 0)
-            server_problem(change->server, "%s", error_message());
     }
-    settings_clear(&change->fallback);
+    if (!change->fallback)
+        return true;
+    change->feed = TAKE(change->fallback);
+    TAILQ_INSERT_TAIL(&feeds->all, change->feed, link);
+    return false;
 }
 
-/* The change stays first in the queue meanwhile, so one that it submits waits for its turn. */
 static void conclude_first(struct server *server, int result) {
-    AUTO_FREE struct change *change = STAILQ_FIRST(&server->feeds->changes);
+    struct change *change = STAILQ_FIRST(&server->feeds->changes);
 
-    change_conclude(change, result);
-    STAILQ_REMOVE_HEAD(&server->feeds->changes, link);
+    if (change_conclude(change, result)) {
+        STAILQ_REMOVE_HEAD(&server->feeds->changes, link);
+        free(change);
+    }
 }
 
 static void run_changes(struct server *server);
@@ -109,10 +112,10 @@ static int submit(struct change *change) {
 
     if (server->feeds->starting) {
         int r = change_work(change);
-        bool replacing = change->fallback.values;
-        change_conclude(change, r);
+        while (!change_conclude(change, r))
+            r = change_work(change);
         free(change);
-        return replacing ? 0 : r;
+        return r;
     }
     bool idle = STAILQ_EMPTY(&server->feeds->changes);
     STAILQ_INSERT_TAIL(&server->feeds->changes, change, link);
@@ -121,8 +124,9 @@ static int submit(struct change *change) {
     return REQUEST_DEFERRED;
 }
 
-static int add(struct server *server, const struct settings *settings,
-               const struct settings *fallback, struct request *request) {
+/* Takes over `*fallback`, if there is one, unless it fails at once. */
+static int add(struct server *server, const struct settings *settings, struct feed **fallback,
+               struct request *request) {
     AUTO_FREE struct change *change = malloc(sizeof *change);
     struct feed *feed;
     size_t count = 0;
@@ -137,8 +141,7 @@ static int add(struct server *server, const struct settings *settings,
     TRY(feed_new(server, settings, &feed));
     TAILQ_INSERT_TAIL(&server->feeds->all, feed, link);
     *change = (struct change){.server = server, .feed = feed, .request = request, .adding = true};
-    if (fallback && settings_copy(&change->fallback, fallback) < 0)
-        settings_clear(&change->fallback);
+    change->fallback = fallback ? TAKE(*fallback) : NULL;
     return submit(TAKE(change));
 }
 
@@ -176,15 +179,11 @@ static bool in_use(struct feed *feed) {
 /* The old feed goes first, since the new one may need its memory or its port. */
 static int replace(struct feed *feed, const struct settings *wanted) {
     struct server *server = feed->server;
-    struct settings old;
+    AUTO(feed_free) struct feed *fallback = NULL;
 
-    int r = settings_copy(&old, &feed->config.settings);
-    if (r == 0)
-        r = feeds_remove(feed, NULL);
-    if (r >= 0)
-        r = add(server, wanted, &old, NULL);
-    settings_clear(&old);
-    return r;
+    TRY(feed_new(server, &feed->config.settings, &fallback));
+    TRY(feeds_remove(feed, NULL));
+    return add(server, wanted, &fallback, NULL);
 }
 
 static int retire_if_outdated(struct feed *feed) {
