@@ -201,7 +201,10 @@ struct gpustage_window {
 /* A reader with a name keeps its place when its process ends. With NULL it does not. */
 int gpustage_reader_open(gpustage *connection, const char *feed, const char *name, unsigned flags,
                          gpustage_reader **reader);
-/* Waits for releases that are under way. Windows that you still hold stay unreleased. */
+/*
+ * Waits for releases that are under way. Windows that you still hold stay unreleased, and if there
+ * are any it waits for all of your GPU work.
+ */
 int gpustage_reader_close(gpustage_reader *reader);
 void gpustage_reader_info(const gpustage_reader *reader, struct gpustage_feed_info *info);
 

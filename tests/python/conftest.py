@@ -66,6 +66,19 @@ def feed(gs, name):
 
 
 @pytest.fixture
+def busy(gs):
+    """busy(buffer) queues long work on the default stream, and pins the buffer before that."""
+    source, to = (gs.buffer(128 << 20, memory="gpu") for _ in range(2))
+
+    def queue(buffer):
+        assert buffer.device_pointer
+        for _ in range(4):
+            gs.copy(to, source, stream=0)
+
+    return queue
+
+
+@pytest.fixture
 def python(daemon):
     """python(*arguments) runs Python with the package, aimed at the daemon."""
     return lambda *words, **options: run(sys.executable, *words, env=daemon.environment, **options)

@@ -105,6 +105,31 @@ def test_an_overwritten_window_raises_and_the_next_tells_what_was_missed(gs, dae
         assert window.sequences[0] == 1 + window.missed == window.to_numpy()[0]
 
 
+def test_windows_stay_within_a_run_whose_end_was_overwritten(gs, daemon, feed):
+    name = feed(when_full="overwrite")
+    with gs.reader(name) as reader:
+        produce(gs, name, numbered(4), {"RUN": "a"})
+        windows = reader.windows()
+        next(windows).release()
+        produce(gs, name, numbered(40), {"RUN": "b"})
+        await_published(daemon, name, 44)
+        with pytest.warns(gpustage.LossWarning, match="lost pages at its end"):
+            assert [window.run.header for window in windows] == []
+        window = next(reader.windows())
+        assert window.first and window.missed_from == 1 and window.run.header == {"RUN": "b"}
+
+
+def test_closing_a_reader_waits_for_the_work_on_a_window_that_it_holds(gs, feed, busy):
+    name, to = feed(), gs.buffer(PAGE)
+    produce(gs, name, numbered(1, 7))
+    array = np.asarray(to)
+    with gs.reader(name) as reader:
+        window = reader.acquire()
+        busy(to)
+        gs.copy(to, window, stream=0)
+    assert array[-1] == 7
+
+
 def test_gaps_and_details_of_pages_reach_the_reader(gs, feed):
     name = feed()
     with gs.producer(name) as producer:

@@ -36,8 +36,37 @@ def test_an_export_waits_for_a_queued_transfer(gs):
     assert np.from_dlpack(to)[-1] == array[-1] == 7
 
 
+def test_a_transfer_follows_work_through_another_handle(gs, name, busy):
+    ours, back = gs.buffer(1, name=name), np.zeros(1, "u1")
+    other, seven = gs.open(name), gs.table(np.array([7], "u1")).buffer
+    gpu = gs.buffer(1, memory="gpu")
+    gs.copy(gpu, seven)
+    gs.copy(back, other)
+    busy(ours)
+    gs.copy(ours, gpu, stream=0)
+    gs.copy(back, other)
+    assert back[0] == 7
+
+
+def test_a_transfer_follows_work_on_a_pinned_tensor(gs, busy):
+    pinned, gpu, to = gs.buffer(1), gs.buffer(1, memory="gpu"), gs.buffer(1)
+    array = np.asarray(pinned)
+
+    class Pinned:
+        __dlpack__ = array.__dlpack__
+
+        def __dlpack_device__(self):
+            return 3, 0
+
+    gs.copy(gpu, b"\x07")
+    busy(pinned)
+    gs.copy(pinned, gpu, stream=0)
+    gs.copy(to, Pinned())
+    assert to.to_numpy()[0] == 7
+
+
 def test_a_ticket_gives_the_result(gs):
-    table, to = gs.table(ROWS).buffer, gs.buffer((2, 5, 3), "float32", memory="gpu")
+    table, to = gs.table(ROWS), gs.buffer((2, 5, 3), "float32", memory="gpu")
     gs.submit("gather", to, table, [3, 1]).wait()
     assert np.array_equal(to.to_numpy(), ROWS[[3, 1]])
     with pytest.raises(IndexError, match="1000"):

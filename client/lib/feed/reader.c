@@ -117,8 +117,19 @@ static int report_unseen(gpustage_reader *reader) {
                 reader->tie.state->name);
 }
 
+/* Work on a window that was never released must end before the ring is let go. */
+static void finish_reading(struct tie *tie) {
+    LOCKED(&tie->order.lock);
+    for (uint64_t ticket = tie->order.oldest; tie->attached && ticket < tie->order.next; ticket++)
+        if (!order_at(&tie->order, ticket)->given_up) {
+            device_synchronize(tie->data->device);
+            return;
+        }
+}
+
 int reader_detach(gpustage_reader *reader) {
     TRY(check_process());
+    finish_reading(&reader->tie);
     TRY(tie_detach(&reader->tie, "reader.close"));
     LOCKED(&reader->tie.order.lock);
     return report_unseen(reader);

@@ -56,6 +56,12 @@ def c_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
     return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
+class Exposure:
+    """Whether this process may have GPU work on some memory."""
+
+    exposed = False
+
+
 class Memory:
     """What the views of one window, span or buffer share."""
 
@@ -63,7 +69,7 @@ class Memory:
         self._live: tuple[Device, native.Handle] | None = (device, handle)
         self._why_not = ""
         self.on_gpu = on_gpu
-        self.exposed = False  # whether this process may have GPU work on it
+        self.exposure = Exposure()
         self.written: native.Handle | None = None  # the marker after our last transfer into it
 
     def live(self) -> tuple[Device, native.Handle]:
@@ -72,6 +78,14 @@ class Memory:
         if live is None:
             raise ValueError(self._why_not)
         return live
+
+    @property
+    def exposed(self) -> bool:
+        return self.exposure.exposed
+
+    @exposed.setter
+    def exposed(self, exposed: bool) -> None:
+        self.exposure.exposed = exposed
 
     @property
     def ended(self) -> bool:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import _gpustage as native
 
-from ._array import Array, Memory, as_dtype
+from ._array import Array, Exposure, Memory, as_dtype
 
 if TYPE_CHECKING:
     from ._connection import Connection
@@ -17,6 +17,8 @@ Self = TypeVar("Self", bound="Buffer")
 
 # Those of unpickled buffers, by runtime directory and GPU.
 _connections: weakref.WeakValueDictionary[object, Connection] = weakref.WeakValueDictionary()
+# By name, since GPU work through one handle of a buffer concerns the others.
+_exposures: weakref.WeakValueDictionary[str, Exposure] = weakref.WeakValueDictionary()
 
 
 class BufferMemory(Memory):
@@ -53,6 +55,8 @@ class Buffer(Array):
         super().__init__(BufferMemory(device, handle, on_gpu), shape, dtype)
         self.connection = connection
         self.name = name
+        if name is not None:
+            self._memory.exposure = _exposures.setdefault(name, self._memory.exposure)
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self.name is None:

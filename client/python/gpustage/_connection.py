@@ -271,6 +271,7 @@ class Connection:
         operations = {"copy": COPY, "batch": BATCH, "gather": GATHER, "scatter": SCATTER}
         if operation not in operations:
             raise ValueError(f"there is no transfer {operation!r}: choose from {list(operations)}")
+        to, source = (each.buffer if isinstance(each, Table) else each for each in (to, source))
         arrays = (to, source, entries)
         return Transfer(self._live(), operations[operation], arrays, None, route, sms).submit()
 

@@ -34,6 +34,7 @@ class Operand(NamedTuple):
     owner: object  # keeps the memory
     read_only: bool = False
     memory: Memory | None = None  # if it is the daemon's
+    pinned: bool = False
 
     @property
     def nbytes(self) -> int:
@@ -46,7 +47,7 @@ class Operand(NamedTuple):
     @property
     def may_be_in_use(self) -> bool:
         """Whether GPU work of this process may touch it."""
-        return self.memory.exposed if self.memory else self.region[3]
+        return self.memory.exposed if self.memory else self.region[3] or self.pinned
 
 
 def _check_contiguous(shape: tuple[int, ...], strides: Any, itemsize: int) -> None:
@@ -98,7 +99,8 @@ def _of_dlpack(array: Any, stream: int) -> Operand:
     size = bits // 8
     typestr = np.dtype(f"{KINDS[code]}{size}").str if code in KINDS else f"DLPack's type {code}"
     typestr = "bfloat16" if code == DL_BFLOAT else typestr
-    return Operand((None, address, math.prod(shape) * size, on_gpu), shape, typestr, size, capsule)
+    region = (None, address, math.prod(shape) * size, on_gpu)
+    return Operand(region, shape, typestr, size, capsule, pinned=place == DL_CUDA_HOST)
 
 
 def _of_cuda_interface(device: Device, array: Any, stream: int) -> Operand:

@@ -53,6 +53,7 @@ class Window(Array):
     lost_after: int  # pages lost at the very end of the run
 
     def __init__(self, reader: Reader, arrival: Any, dtype: np.dtype[Any], stream: int) -> None:
+        self._arrival = arrival
         self._native, address, self.size, flags, self._table = arrival[:5]
         self.missed, self.missed_from, self.lost_after, run = arrival[5:]
         if run is not None:
@@ -163,8 +164,19 @@ class Reader(Attachment):
         """
         if step is not None and not 0 < step <= pages:
             raise ValueError(f"the step is 1 to {pages} pages, not {step}")
+        open_run = None
         while runs is None or runs > 0:
             window = self.acquire(pages, dtype, least=least, timeout=timeout, stream=stream)
+            if runs is not None and open_run not in (None, window.run.number):
+                # That run's last window was overwritten.
+                runs -= 1
+                if not runs:
+                    self._let_go(window._memory, "this window was put back")
+                    self._arrived.insert(0, window._arrival)
+                    message = f"run {open_run} of feed {self.feed} lost pages at its end"
+                    warnings.warn(message, LossWarning, stacklevel=2)
+                    return
+            open_run = None if window.last else window.run.number
             window._step = min(step or pages, window.pages)
             self._unfinished.append(window)
             if window.pages:
