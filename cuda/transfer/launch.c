@@ -31,11 +31,14 @@ struct scratch {
     uint64_t first_entry, table_rows; /* of its last slice */
 };
 
+#define FINDINGS 64
+
 /* A stream's first error that has not been reported. */
 struct finding {
     struct failure failure;
     struct stream *stream;
     uint64_t number; /* of the scratch */
+    bool passed_on;  /* a call on another stream has reported it, but none on its own has */
 };
 
 struct launcher {
@@ -44,7 +47,7 @@ struct launcher {
     struct function *functions[KERNEL_COUNT];
     struct scratch scratches[SCRATCHES];
     uint64_t last_left;
-    struct finding findings[SCRATCHES];
+    struct finding findings[FINDINGS];
 };
 
 int launcher_create(struct engine *engine, struct launcher **out) {
@@ -93,20 +96,24 @@ static void collect(struct scratch *scratch, struct failure *failure) {
 }
 
 static struct finding *finding_of(struct launcher *launcher, const struct stream *stream) {
-    for (struct finding *at = launcher->findings; at < launcher->findings + SCRATCHES; at++)
+    for (struct finding *at = launcher->findings; at < launcher->findings + FINDINGS; at++)
         if (at->failure.code && at->stream == stream)
             return at;
     return NULL;
 }
 
-/* There is room, since a transfer is queued only when no finding waits. */
+/* There is room, since a transfer is queued only when every finding has been reported. */
 static void keep_finding(struct launcher *launcher, const struct finding *found) {
     struct finding *kept = finding_of(launcher, found->stream);
 
-    for (size_t i = 0; !kept && i < SCRATCHES; i++)
+    for (size_t i = 0; !kept && i < FINDINGS; i++)
         if (!launcher->findings[i].failure.code)
             kept = &launcher->findings[i];
-    if (kept && (!kept->failure.code || found->number < kept->number))
+    for (size_t i = 0; !kept && i < FINDINGS; i++)
+        if (launcher->findings[i].passed_on)
+            kept = &launcher->findings[i];
+    if (kept &&
+        (!kept->failure.code || kept->stream != found->stream || found->number < kept->number))
         *kept = *found;
 }
 
@@ -170,14 +177,16 @@ int launcher_report(struct launcher *launcher, const struct stream *stream, uint
     LOCKED(&launcher->lock);
     TRY(collect_left(launcher));
     struct finding *found = finding_of(launcher, stream);
-    for (size_t i = 0; !found && i < SCRATCHES; i++)
-        if (launcher->findings[i].failure.code)
+    for (size_t i = 0; !found && i < FINDINGS; i++)
+        if (launcher->findings[i].failure.code && !launcher->findings[i].passed_on)
             found = &launcher->findings[i];
     if (!found)
         return 0;
     int r = failure_raise(&found->failure);
     *bad_entry = found->failure.entry;
-    found->failure.code = 0;
+    found->passed_on = true;
+    if (found->stream == stream)
+        found->failure.code = 0;
     return r;
 }
 

@@ -19,7 +19,7 @@ void scratch_give_back(struct launcher *, struct scratch *, struct failure *);
 int scratch_leave(struct launcher *, struct scratch *, struct stream *);
 /*
  * Fails with the first bad index of the launches that were left on a stream and have ended, once
- * for each stream. This stream's comes before the others'.
+ * for each stream. This stream's comes before the others', which their own streams still get.
  */
 int launcher_report(struct launcher *, const struct stream *, uint64_t *bad_entry);
 

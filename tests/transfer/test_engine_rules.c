@@ -142,6 +142,15 @@ static void test_each_stream_keeps_its_late_error(void **state) {
     refused(transfer_stream_wait(rig->engine, streams[1], &entry), -ERANGE, "entry 40:");
     refused(transfer_stream_wait(rig->engine, streams[0], &entry), -ERANGE, "entry 42:");
     ok(transfer_stream_wait(rig->engine, streams[0], &entry));
+
+    /* A call on another stream reports an error once, and does not take it from its own. */
+    spy.ops.marker_done = never_done;
+    ok(transfer_on_stream(rig->engine, &gather, streams[0], NULL));
+    ok(stream_wait(rig->device, streams[0]));
+    spy.ops.marker_done = spy.real->marker_done;
+    refused(transfer_stream_wait(rig->engine, streams[1], &entry), -ERANGE, "entry 40:");
+    ok(transfer_stream_wait(rig->engine, streams[1], &entry));
+    refused(transfer_stream_wait(rig->engine, streams[0], &entry), -ERANGE, "entry 40:");
     stream_free(rig->device, streams[1]);
 }
 
