@@ -75,6 +75,9 @@ static int queue_all(struct engine *engine, const struct transfer *transfer,
                 ? queue_kernels(engine, plan, &cursor, stream, &outcome->bytes)
                 : queue_copies(engine, plan, &cursor, stream, &outcome->bytes);
     outcome->bad_entry = cursor.bad_entry;
+    /* The entries before a bad one may be queued, and a caller who gets an error will not wait. */
+    if (r < 0)
+        TRY(stream_wait(engine->device, stream));
     return r;
 }
 
