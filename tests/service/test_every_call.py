@@ -53,6 +53,8 @@ def test_any_call_may_fail_while_the_daemon_first_starts(managed):
 def test_any_call_may_fail_while_the_daemon_adopts(faulty):
     daemon, plan = faulty(feeds("relay"), gpu="host")
     [stream] = start_streams(daemon, ["relay"])
+    # Or the failing call could be one that serves its request, which is then rightly refused.
+    stream.producer.process.send_signal(signal.SIGSTOP)
     daemon.kill()
     for number in every_call(plan):
         ready = daemon.launch()
@@ -60,6 +62,7 @@ def test_any_call_may_fail_while_the_daemon_adopts(faulty):
         assert ready or daemon.process.wait() == 1, (number, daemon.log.read_text()[-2000:])
         daemon.kill()
     daemon.start()
+    stream.producer.process.send_signal(signal.SIGCONT)
     assert "Sanitizer" not in daemon.log.read_text()
     assert stream.settle()["runs_aborted"] == 0
 
