@@ -29,7 +29,7 @@ struct device {
     size_t granularity; /* GPU memory comes in multiples of this */
     uint64_t link_rate; /* bytes a second that the link carries at best, each way */
     word_t quiet_wanted, residents;
-    const word_t *feeds_flowing; /* set in the process that drains them, for cuda/pin.h */
+    const word_t *feeds_flowing; /* counts them, in whichever process; may be NULL */
 };
 
 /* A kernel: its name in a fatbin, and its twin for `host`, which does the whole grid's work. */
@@ -74,6 +74,7 @@ struct location {
 /* What an implementation provides. Callers use the functions below and in memory.h. */
 struct device_ops {
     void (*close)(struct device *);
+    int (*prepare_drains)(struct device *);
     int (*synchronize)(struct device *);
     int (*memory_left)(struct device *, uint64_t *free, uint64_t *total);
     int (*gpu_create)(struct memory *); /* sets fd, then maps */
@@ -111,6 +112,19 @@ int device_open(const char *which, struct device **);
 int device_check_name(const char *which);
 void device_close(struct device *);
 DEFINE_AUTO(struct device, device_close)
+
+/*
+ * For the process that drains feeds, before it pins anything. From then on, neither pinning nor a
+ * new stream keeps another thread's copies waiting. Loading a kernel does, so load them early.
+ */
+static inline int device_prepare_drains(struct device *device) {
+    return device->ops->prepare_drains(device);
+}
+
+/* While they do, all other work leaves room for the drain. */
+static inline bool device_feeds_flow(const struct device *device) {
+    return device->feeds_flowing && word_load(device->feeds_flowing);
+}
 
 /*
  * Mapping, unmapping, freeing and loading may wait for every running kernel, so they happen in a

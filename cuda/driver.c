@@ -39,7 +39,7 @@ static int resolve_functions(void *library) {
         void **address;
     } functions[] = {
 #define X(function) {#function, (void **)&driver.function},
-        DRIVER_FUNCTIONS(X)
+        DRIVER_FUNCTIONS(X) X(cuCtxCreate)
 #undef X
     };
 

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cuda.h>
+#include <cudaTypedefs.h>
 
 #include "proto/base.h"
 
@@ -12,9 +13,11 @@
 
 /* Only functions whose signature is the same in CUDA 12.0 and in cuda.h belong here. */
 #define DRIVER_FUNCTIONS(X)                                                                        \
+    X(cuCtxDestroy)                                                                                \
     X(cuCtxGetCurrent)                                                                             \
     X(cuCtxPopCurrent)                                                                             \
     X(cuCtxPushCurrent)                                                                            \
+    X(cuCtxSetLimit)                                                                               \
     X(cuCtxSynchronize)                                                                            \
     X(cuDeviceGet)                                                                                 \
     X(cuDeviceGetAttribute)                                                                        \
@@ -66,6 +69,7 @@ struct driver {
 #define X(function) __typeof__(function) *(function);
     DRIVER_FUNCTIONS(X)
 #undef X
+    PFN_cuCtxCreate_v11040 cuCtxCreate; /* whose signature has changed since */
 };
 
 /* Filled by the first driver_load() that succeeds. */

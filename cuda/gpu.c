@@ -11,6 +11,8 @@
 #include "proto/text.h"
 
 #define MODULES_MAX 16
+/* Enough for 32 feeds and their transfers. */
+#define STREAMS_AHEAD 256
 /* CU_DEVICE_ATTRIBUTE_MPS_ENABLED, which cuda.h names from 12.3 on. */
 #define ATTRIBUTE_MPS_ENABLED ((CUdevice_attribute)133)
 
@@ -18,6 +20,7 @@ struct gpu {
     struct device device;
     CUdevice handle;
     CUcontext context;
+    CUcontext pinning; /* the same, or one apart: see gpu_prepare_drains() */
     CUmemAllocationProp allocation;
     bool remote_writes_ordered;
 
@@ -32,8 +35,7 @@ static struct gpu *gpu_of(struct device *device) {
     return CONTAINER_OF(device, struct gpu, device);
 }
 
-static bool enter(struct device *device) {
-    CUcontext ours = gpu_of(device)->context;
+static bool enter(CUcontext ours) {
     CUcontext current = NULL;
     driver.cuCtxGetCurrent(&current);
     return current != ours && driver.cuCtxPushCurrent(ours) == CUDA_SUCCESS;
@@ -45,8 +47,9 @@ static void auto_leave(const bool *pushed) {
         driver.cuCtxPopCurrent(&popped);
 }
 
-/* Makes the device's context current until the scope ends. */
-#define IN_CONTEXT(device) __attribute__((unused)) AUTO(leave) const bool pushed = enter(device)
+/* These make a context current until the scope ends. */
+#define IN(context) __attribute__((unused)) AUTO(leave) const bool pushed = enter(context)
+#define IN_CONTEXT(device) IN(gpu_of(device)->context)
 
 static CUdeviceptr address_of(const void *pointer) {
     return (CUdeviceptr)(uintptr_t)pointer;
@@ -136,16 +139,21 @@ static int gpu_dma_buf(const struct memory *memory) {
     return fd;
 }
 
+static int find_on_device(struct device *device, void *host, CUdeviceptr *on_device) {
+    IN_CONTEXT(device);
+    return DRIVER(cuMemHostGetDevicePointer, on_device, host, 0);
+}
+
 static int gpu_pin(struct device *device, void *host, size_t size, bool read_only, void **out) {
     unsigned flags = CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP |
                      (read_only ? CU_MEMHOSTREGISTER_READ_ONLY : 0);
     CUdeviceptr on_device;
 
-    IN_CONTEXT(device);
+    IN(gpu_of(device)->pinning);
     int r = DRIVER(cuMemHostRegister, host, size, flags);
     if (r < 0)
         return fail_in(r, "cannot pin %s of host memory", SIZE_TEXT(size));
-    r = DRIVER(cuMemHostGetDevicePointer, &on_device, host, 0);
+    r = find_on_device(device, host, &on_device);
     if (r < 0) {
         driver.cuMemHostUnregister(host);
         return r;
@@ -155,7 +163,7 @@ static int gpu_pin(struct device *device, void *host, size_t size, bool read_onl
 }
 
 static void gpu_unpin(struct device *device, void *host) {
-    IN_CONTEXT(device);
+    IN(gpu_of(device)->pinning);
     driver.cuMemHostUnregister(host);
 }
 
@@ -346,6 +354,34 @@ static int gpu_marker_wait(struct device *device, struct marker *marker) {
     }
 }
 
+/* The driver's pools keep what they grew by for these. */
+static int grow_stream_pools(struct device *device) {
+    struct stream *streams[STREAMS_AHEAD] = {0};
+    int r = 0;
+
+    for (size_t i = 0; r == 0 && i < STREAMS_AHEAD; i++)
+        r = stream_create(device, &streams[i]);
+    for (size_t i = 0; i < STREAMS_AHEAD; i++)
+        stream_free(device, streams[i]);
+    return r;
+}
+
+/*
+ * To queue a copy takes its context's lock, which the driver also holds all through a pin or an
+ * unpin, and while it makes a stream. So memory is pinned in a context that does nothing else.
+ */
+static int gpu_prepare_drains(struct device *device) {
+    struct gpu *gpu = gpu_of(device);
+    CUcontext apart;
+
+    TRY(DRIVER(cuCtxCreate, &apart, NULL, 0, 0, gpu->handle));
+    gpu->pinning = apart;
+    /* It runs no kernel, and stacks are half of a context's GPU memory. */
+    int r = DRIVER(cuCtxSetLimit, CU_LIMIT_STACK_SIZE, 0);
+    driver.cuCtxPopCurrent(&apart);
+    return r < 0 ? r : grow_stream_pools(device);
+}
+
 static void gpu_close(struct device *device) {
     struct gpu *gpu = gpu_of(device);
     {
@@ -353,12 +389,15 @@ static void gpu_close(struct device *device) {
         for (size_t i = 0; i < MODULES_MAX && gpu->modules[i].image; i++)
             driver.cuModuleUnload(gpu->modules[i].module);
     }
+    if (gpu->pinning != gpu->context)
+        driver.cuCtxDestroy(gpu->pinning);
     driver.cuDevicePrimaryCtxRelease(gpu->handle);
     free(gpu);
 }
 
 static const struct device_ops gpu_ops = {
     .close = gpu_close,
+    .prepare_drains = gpu_prepare_drains,
     .synchronize = gpu_synchronize,
     .memory_left = gpu_memory_left,
     .gpu_create = gpu_create,
@@ -459,7 +498,9 @@ static int describe(struct gpu *gpu) {
 static int take(struct gpu *gpu, const char *which) {
     TRY(find(gpu, which));
     TRY(describe(gpu));
-    return DRIVER(cuDevicePrimaryCtxRetain, &gpu->context, gpu->handle);
+    TRY(DRIVER(cuDevicePrimaryCtxRetain, &gpu->context, gpu->handle));
+    gpu->pinning = gpu->context;
+    return 0;
 }
 
 int cuda_device_open(const char *which, struct device **out) {

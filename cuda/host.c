@@ -293,6 +293,10 @@ static int host_stream_check_live(struct device *device, struct stream *stream) 
     return 0;
 }
 
+static int host_prepare_drains(struct device *device) {
+    return 0;
+}
+
 static int host_flush(struct device *device) {
     word_fence();
     return 0;
@@ -306,6 +310,7 @@ static void host_close(struct device *device) {
 
 static const struct device_ops host_ops = {
     .close = host_close,
+    .prepare_drains = host_prepare_drains,
     .synchronize = host_synchronize,
     .memory_left = host_memory,
     .gpu_create = memfd_allocate,

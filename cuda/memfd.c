@@ -165,7 +165,7 @@ static int populate(struct memory *memory, bool reserved) {
     for (size_t at = 0; at < memory->size; at += STRETCH) {
         struct stretch stretch = {memory, at, reserved};
         size_t size = MIN(STRETCH, memory->size - at);
-        TRY(feeds_flow_beside(memory)
+        TRY(memory->device && device_feeds_flow(memory->device)
                 ? team_run(alone, size, POPULATE_PIECE, populate_piece, &stretch)
                 : populate_and_pin(memory, team, &stretch, size));
     }

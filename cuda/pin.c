@@ -10,17 +10,10 @@ static size_t piece_at(const struct memory *memory, size_t at) {
     return MIN(rest_of_piece(memory->base + at), memory->size - at);
 }
 
-/* A lock that is taken again at once lets nobody in, and the movers have slots to catch up on. */
-static void give_way(const struct memory *memory, uint64_t busy_since) {
-    if (feeds_flow_beside(memory))
-        sleep_ns(now_ns() - busy_since);
-}
-
 int pin_up_to(struct memory *memory, size_t end) {
     while (memory->flags & MEMORY_IN_PIECES && memory->pinned < end) {
         size_t at = memory->pinned;
         size_t size = piece_at(memory, at);
-        uint64_t start = now_ns();
         void *on_device;
 
         TRY(device_pin(memory->device, memory->base + at, size, false, &on_device));
@@ -32,7 +25,6 @@ int pin_up_to(struct memory *memory, size_t end) {
             unpin(memory);
             memory->flags &= ~(unsigned)MEMORY_IN_PIECES;
         }
-        give_way(memory, start);
     }
     return 0;
 }
@@ -54,11 +46,8 @@ int pin_rest(struct memory *memory) {
 void unpin(struct memory *memory) {
     if (memory->on_device && !memory->pinned)
         device_unpin(memory->device, memory->base);
-    for (size_t at = 0; at < memory->pinned; at += piece_at(memory, at)) {
-        uint64_t start = now_ns();
+    for (size_t at = 0; at < memory->pinned; at += piece_at(memory, at))
         device_unpin(memory->device, memory->base + at);
-        give_way(memory, start);
-    }
     memory->on_device = NULL;
     memory->pinned = 0;
 }

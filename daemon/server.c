@@ -8,7 +8,9 @@
 #include <sys/random.h>
 #include <sys/stat.h>
 
+#include "cuda/drain/drain.h"
 #include "cuda/memfd.h"
+#include "cuda/transfer/transfer.h"
 #include "daemon/control/client.h"
 #include "daemon/control/control.h"
 #include "daemon/control/replies.h"
@@ -130,6 +132,16 @@ static int apply_limits(struct server *server, struct config *config) {
     return 0;
 }
 
+/* Does now what would later hold up a flowing feed. */
+static int prepare_device(struct device *device) {
+    TRY(device_prepare_drains(device));
+    int r = drain_load_kernels(device);
+    if (r == 0)
+        r = transfer_load_kernels(device);
+    /* A GPU that is too old for this build's kernels still has its copy engines. */
+    return r == -ENOEXEC ? 0 : r;
+}
+
 static int start(struct server *server) {
     const char *gpu = first_given(settings_text(&server->config->settings, "gpu"), "0");
 
@@ -137,6 +149,7 @@ static int start(struct server *server) {
     TRY(settings_copy(&server->first_settings, &server->config->settings));
     TRY(lock_runtime_dir(server));
     TRY(device_open(first_given(server->options.gpu, gpu), &server->device));
+    TRY(prepare_device(server->device));
     TRY(apply_limits(server, server->config));
     if (evthread_use_pthreads() < 0 || !(server->loop = event_base_new()) ||
         !(server->problems = json_array()))

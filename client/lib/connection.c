@@ -237,8 +237,10 @@ const char *gpustage_gpu_id(const gpustage *connection) {
 
 int connection_device(gpustage *connection, struct device **device) {
     LOCKED(&connection->device_lock);
-    if (!connection->device)
+    if (!connection->device) {
         TRY(device_open(gpustage_gpu_id(connection), &connection->device));
+        connection->device->feeds_flowing = &connection->board->feeds_flowing;
+    }
     if (!connection->stream)
         TRY(stream_create(connection->device, &connection->stream));
     *device = connection->device;

@@ -5,6 +5,7 @@
 #include "cuda/drain/drain.h"
 
 #include "cuda/drain/leg.h"
+#include "cuda/drain/probe.h"
 #include "cuda/drain/resident.h"
 #include "proto/error.h"
 
@@ -16,6 +17,11 @@ struct drain {
     struct leg *direct, *to_relay, *from_relay;
     struct resident *resident;
 };
+
+int drain_load_kernels(struct device *device) {
+    TRY(resident_load(device));
+    return probe_load(device);
+}
 
 static int create_routes(struct drain *drain) {
     const struct drain_plan *plan = &drain->plan;

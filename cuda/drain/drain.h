@@ -24,6 +24,9 @@ struct drain_progress {
     uint64_t freed, landed;
 };
 
+/* Loads them ahead of any drain's need: see device_prepare_drains(). */
+int drain_load_kernels(struct device *);
+
 struct drain;
 
 /* Goes on from `start`. Pages between its two cursors are in the relay buffer. */

@@ -21,6 +21,10 @@ static void nothing_on_host(const void *arguments, unsigned blocks) {
 DECLARE_IMAGE(resident);
 static const struct kernel kernel = {IMAGE(resident), "drain_probe", nothing_on_host};
 
+int probe_load(struct device *device) {
+    return device_load(device, &kernel, &(struct function *){0});
+}
+
 int probe_create(struct device *device, struct probe **out) {
     struct probe *probe = *out = calloc(1, sizeof *probe);
     if (!probe)

@@ -5,6 +5,7 @@
 
 struct probe;
 
+int probe_load(struct device *);
 int probe_create(struct device *, struct probe **);
 void probe_free(struct probe *);
 

@@ -65,6 +65,10 @@ static void resident_on_host(const void *untyped, unsigned blocks) {
 DECLARE_IMAGE(resident);
 static const struct kernel kernel = {IMAGE(resident), "drain_resident", resident_on_host};
 
+int resident_load(struct device *device) {
+    return device_load(device, &kernel, &(struct function *){0});
+}
+
 int resident_create(const struct drain_plan *plan, struct resident **out) {
     unsigned blocks = MIN(plan->sms, plan->device->sms);
     struct resident *resident = *out =

@@ -6,6 +6,7 @@
 
 struct resident;
 
+int resident_load(struct device *);
 int resident_create(const struct drain_plan *, struct resident **);
 void resident_free(struct resident *);
 

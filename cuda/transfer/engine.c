@@ -27,8 +27,8 @@ int engine_create(struct device *device, const struct engine_options *options,
     engine->options = *options;
     if (!options->threads)
         engine->options.threads = engine_default_threads();
-    engine->gates[DIRECTION_UP].feeds_flowing = options->feeds_flowing;
-    engine->gates[DIRECTION_DOWN].feeds_flowing = options->feeds_flowing;
+    engine->gates[DIRECTION_UP].device = device;
+    engine->gates[DIRECTION_DOWN].device = device;
     pthread_mutex_init(&engine->lock, NULL);
     TRY(contests_create(&engine->contests));
     TRY(scratches_create(device, &engine->scratches));

@@ -8,6 +8,12 @@
 /* Small rows cross the link faster with four to a warp than with more. */
 #define LINK_TEAM 8
 
+int transfer_load_kernels(struct device *device) {
+    for (size_t i = 0; i < KERNEL_COUNT; i++)
+        TRY(device_load(device, &transfer_kernels[i], &(struct function *){0}));
+    return 0;
+}
+
 static int load_kernels(struct engine *engine) {
     LOCKED(&engine->lock);
     for (size_t i = 0; i < KERNEL_COUNT; i++)

@@ -32,7 +32,7 @@ struct gate {
     word_t asked, left;
     word_t narrow_until;
     word_t streamed; /* bytes queued on callers' streams, which take no turns, while feeds flowed */
-    const word_t *feeds_flowing; /* may be NULL */
+    const struct device *device; /* whose link it guards; NULL for the ways that cross none */
 };
 
 struct gate_pass {
@@ -43,7 +43,7 @@ struct gate_pass {
 #define GATE_WIDTH 2
 
 static inline bool gate_has_feeds(const struct gate *gate) {
-    return gate->feeds_flowing && word_load(gate->feeds_flowing);
+    return gate->device && device_feeds_flow(gate->device);
 }
 
 bool gate_is_narrow(const struct gate *);

@@ -100,13 +100,15 @@ struct outcome {
 };
 
 struct engine_options {
-    bool auto_kernels;           /* `auto` may use SMs: device->mps in the daemon, else true */
-    unsigned threads;            /* that pack; 0 for the default */
-    const word_t *feeds_flowing; /* of the board; may be NULL */
+    bool auto_kernels; /* `auto` may use SMs: device->mps in the daemon, else true */
+    unsigned threads;  /* that pack; 0 for the default */
 };
 
 /* Picks by the CPUs that this thread may use. */
 unsigned engine_default_threads(void);
+
+/* Loads them ahead of any engine's first need: see device_prepare_drains(). */
+int transfer_load_kernels(struct device *);
 
 struct engine;
 

@@ -7,8 +7,7 @@
 #include "daemon/transfer/waiters.h"
 
 static int start(struct server *server) {
-    struct engine_options options = {.auto_kernels = server->device->mps,
-                                     .feeds_flowing = &server->board->feeds_flowing};
+    struct engine_options options = {.auto_kernels = server->device->mps};
     struct transfers *transfers = server->transfers = calloc(1, sizeof *transfers);
     if (!transfers)
         return fail_memory();

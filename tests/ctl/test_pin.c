@@ -41,6 +41,7 @@ static int spy_copy(struct device *device, struct stream *stream, const struct c
 
 static int open_spy(void **state) {
     ok(device_open(test_gpu(), &spy.device));
+    ok(device_prepare_drains(spy.device));
     spy.real = spy.device->ops;
     spy.ops = *spy.real;
     spy.ops.pin = spy_pin;

@@ -75,9 +75,7 @@ static inline struct region part_of(const struct area *area, uint64_t offset, ui
 
 static inline void rig_restart(struct rig *rig, bool auto_kernels, unsigned threads) {
     engine_free(rig->engine);
-    ok(engine_create(rig->device,
-                     &(struct engine_options){auto_kernels, threads, &rig->feeds_flowing},
-                     &rig->engine));
+    ok(engine_create(rig->device, &(struct engine_options){auto_kernels, threads}, &rig->engine));
 }
 
 static inline int rig_setup(void **state) {
@@ -85,6 +83,7 @@ static inline int rig_setup(void **state) {
 
     rig->seed = 3;
     ok(device_open(test_gpu(), &rig->device));
+    rig->device->feeds_flowing = &rig->feeds_flowing;
     ok(stream_create(rig->device, &rig->stream));
     rig_restart(rig, true, 3);
     for (enum region_kind kind = REGION_PAGEABLE; kind <= REGION_GPU; kind++) {

@@ -19,8 +19,7 @@ void on_stream_free(struct on_stream *on_stream) {
     free(on_stream);
 }
 
-static int on_stream_create(const gpustage *connection, struct device *device,
-                            struct on_stream **out) {
+static int on_stream_create(struct device *device, struct on_stream **out) {
     const char *wanted = getenv(THREADS_VARIABLE);
     uint64_t threads = 0;
 
@@ -30,10 +29,8 @@ static int on_stream_create(const gpustage *connection, struct device *device,
     if (!on_stream)
         return fail_memory();
     on_stream->device = device;
-    TRY(engine_create(
-        device,
-        &(struct engine_options){true, (unsigned)threads, &connection->board->feeds_flowing},
-        &on_stream->engine));
+    TRY(engine_create(device, &(struct engine_options){true, (unsigned)threads},
+                      &on_stream->engine));
     *out = TAKE(on_stream);
     return 0;
 }
@@ -44,7 +41,7 @@ static int on_stream_of(gpustage *connection, const struct on_stream **out) {
     TRY(connection_device(connection, &device));
     LOCKED(&connection->transfer_lock);
     if (!connection->on_stream)
-        TRY(on_stream_create(connection, device, &connection->on_stream));
+        TRY(on_stream_create(device, &connection->on_stream));
     *out = connection->on_stream;
     return 0;
 }

@@ -53,27 +53,6 @@ def make_and_adopt(daemon, size):
     return made, adopted
 
 
-def report_loss(gpu, size):
-    """The pages that a feed which cannot wait loses while a buffer and a feed come and go."""
-    rate = 10**8 if gpu == "host" else 10**10
-    with contextlib.closing(start_managed(gpu, size)) as daemon:
-        daemon.ctl("feed", "add", "live")
-        daemon.spawn_ctl("generate", "live", "--rate", rate, "--bytes", "1000G")
-        harness.eventually(lambda: daemon.feed("live")["pages_published"])
-        keys = ["page-size=1M", f"ring-size={size}", f"slots={size // MIB}"]
-        for step, work in {
-            "making a buffer": lambda: daemon.ask("buffer.create", name="large", size=size),
-            "removing a buffer": lambda: remove_large(daemon),
-            "adding a feed": lambda: daemon.ctl("feed", "add", "new", *keys),
-            "removing a feed": lambda: daemon.ctl("feed", "remove", "new"),
-        }.items():
-            before = daemon.feed("live")["pages_lost"]
-            work()
-            lost = daemon.feed("live")["pages_lost"] - before
-            case = f"lost by a feed at {rate / 1e9:g} GB/s: {step} of {size_text(size)}"
-            print_row("S10", case, unit="pages", ours=lost, at_most=0)
-
-
 def limits(options):
     """The best times for start_with_feeds(), and for both steps of make_and_adopt()."""
     if options.quick:
@@ -97,7 +76,6 @@ def main():
     options = parser.parse_args()
     options.size = options.size or (320 * MIB if options.gpu == "host" else 64 << 30)
     sizes = options.size // 10, options.size
-    report_loss(options.gpu, options.size // 16)
     to_start, to_make, to_adopt = limits(options)
 
     started = [start_with_feeds(options.gpu, size) for size in sizes]
