@@ -7,6 +7,12 @@
 #define MARGIN 1.05
 /* A route that is this much slower than the leader in its second try gets no third. */
 #define HOPELESS 1.5
+/*
+ * Sleeping threads take several short transfers to come up to speed. So while each try is this much
+ * faster than those before, a route gets another, as long as all of them together are brief.
+ */
+#define WARMING 1.1
+#define WARMING_NS_MOST MILLISECOND
 /* A winner reigns this many times as long as its contest lost on slower routes. */
 #define REIGN_PER_LOSS 50
 #define REIGN_LEAST 64
@@ -16,6 +22,7 @@
 struct entrant {
     unsigned tries;
     double cost; /* ns for a byte, in its best try */
+    bool warming;
 };
 
 struct contest {
@@ -75,8 +82,10 @@ static bool deserves_try(const struct contest *contest, const struct plan *plan,
     const struct entrant *entrant = &contest->entrants[route];
     double to_beat = contest->entrants[leader(contest, plan)].cost;
 
-    if (route == plan->guess || !plan->least_ns[route] || entrant->tries >= CONTEST_TRIES)
+    if (route == plan->guess || !plan->least_ns[route])
         return false;
+    if (entrant->warming || entrant->tries >= CONTEST_TRIES)
+        return entrant->warming;
     if (entrant->tries == CONTEST_TRIES - 1)
         return entrant->cost < to_beat * HOPELESS;
     return entrant->tries || (double)plan->least_ns[route] * MARGIN < to_beat * (double)plan->bytes;
@@ -139,5 +148,6 @@ void contest_report(struct contests *contests, const struct plan *plan, uint64_t
     if (entrant->tries == 1)
         contest->costs -= entrant->cost - MIN(entrant->cost, cost);
     contest->costs += cost;
+    entrant->warming = cost * WARMING < entrant->cost && ns * entrant->tries < WARMING_NS_MOST;
     entrant->cost = entrant->tries++ ? MIN(entrant->cost, cost) : cost;
 }

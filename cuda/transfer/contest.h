@@ -7,7 +7,7 @@
 
 #include "cuda/transfer/plan.h"
 
-/* The timed transfers of a route. Its first may have to start threads, or load kernels. */
+/* The usual timed transfers of a route. Its first may have to start threads, or load kernels. */
 #define CONTEST_TRIES 3
 
 /* All of an engine's contests. They are thread-safe, and take a fixed amount of memory. */

@@ -72,6 +72,25 @@ static void test_guess_that_starts_cold_keeps_its_place(void **state) {
     contests_free(contests);
 }
 
+static void test_rival_that_warms_up_slowly_wins(void **state) {
+    static const uint64_t by_pack[] = {600000, 300000, 200000, 140000, 80000};
+    struct contests *contests;
+    struct plan plan;
+
+    ok(contests_create(&contests));
+    for (size_t call = 0, packed = 0; call < 20; call++) {
+        plan = rows;
+        contest_choose(contests, &plan);
+        uint64_t ns = plan.route == ROUTE_PACK ? by_pack[packed] : 120000;
+        packed += plan.route == ROUTE_PACK && packed + 1 < COUNT_OF(by_pack);
+        if (plan.timed)
+            contest_report(contests, &plan, ns);
+    }
+    assert_false(plan.timed);
+    assert_int_equal(plan.route, ROUTE_PACK);
+    contests_free(contests);
+}
+
 /* So many that each finds its place taken whenever its turn comes. */
 static void test_shapes_that_share_a_place_are_not_timed(void **state) {
     struct contests *contests;
@@ -148,6 +167,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_faster_route_wins_and_contests_cost_little),
         cmocka_unit_test(test_guess_that_starts_cold_keeps_its_place),
+        cmocka_unit_test(test_rival_that_warms_up_slowly_wins),
         cmocka_unit_test(test_shapes_that_share_a_place_are_not_timed),
         cmocka_unit_test(test_close_rival_does_not_win),
         cmocka_unit_test(test_no_rival_is_tried_at_the_links_rate),
