@@ -11,7 +11,7 @@
 #define AHEAD_MOST 63
 /* Streaming stores go fastest in bursts. */
 #define BURST 4096
-/* From this size on the CPU's own prefetcher keeps up, and memcpy() does better than the hopper. */
+/* From this size on the CPU's own prefetcher keeps up, and the hopper gains nothing. */
 #define LONG_PIECE 4096
 /* Between these sizes most lines of a piece are whole, and memcpy() would still read them first. */
 #define UNCACHED_LEAST 768
@@ -92,11 +92,13 @@ void pack_pieces(char *staging, const struct cut *cut, bool cached) {
     alignas(CACHE_LINE) char bytes[HOPPER_SIZE];
     struct hopper hopper = {staging, 0, bytes};
     struct walk walk = walk_start(cut);
-    bool direct = cached || cut->bytes >= cut->count * LONG_PIECE || cut->largest > SEGMENT;
+    bool long_pieces = cut->bytes >= cut->count * LONG_PIECE || cut->largest > SEGMENT;
 
-    for (const struct piece *piece; (piece = walk_next(&walk, true, false));)
-        if (direct)
-            staging = mempcpy(staging, piece->from, piece->size);
+    for (const struct piece *piece; (piece = walk_next(&walk, true, false)); staging += piece->size)
+        if (cached)
+            memcpy(staging, piece->from, piece->size);
+        else if (long_pieces)
+            uncached_copy(staging, piece->from, piece->size, 1, 0);
         else
             hopper_add(&hopper, piece->from, piece->size);
     hopper_end(&hopper);

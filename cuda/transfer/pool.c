@@ -1,7 +1,6 @@
 #include "cuda/transfer/pool.h"
 
-#include "cuda/transfer/tray.h"
-#include "cuda/transfer/windows.h"
+#include "cuda/transfer/chunk.h"
 #include "proto/thread.h"
 
 /* Up to this, doing the work takes less time than waking a thread for it. */
@@ -9,13 +8,6 @@
 #define DIRECT_ROWS 512
 /* Each may need a call of its own. */
 #define DIRECT_RANGES 32
-#define CHUNK_LEAST (64 * KIB)
-/* Chunks shrink below this only so that each thread gets one. */
-#define CHUNK_USUAL (256 * KIB)
-/* Tiny rows cost by their number, so a short list is shared out too, in chunks of at least this. */
-#define CHUNK_ROWS_LEAST 1024
-/* The copies that a chunk may queue where each piece needs its own. */
-#define CHUNK_COPIES 256
 /* A program that transfers in a loop finds the threads awake. */
 #define LINGER (200 * MICROSECOND)
 /* While one tray crosses the link, its thread works on the other. */
@@ -25,6 +17,8 @@
 
 /* How long a thread that needs its tray back leaves the sending to pool_help(). */
 #define HELP_PATIENCE (20 * MICROSECOND)
+/* And one that needs a lot. They come back many at a time, after a longer copy. */
+#define BELT_PATIENCE (200 * MICROSECOND)
 
 /* A tray, and the chunk that is in it. */
 struct berth {
@@ -55,6 +49,7 @@ struct pool {
     struct engine *engine;
 
     _Atomic(struct berth *) ready; /* a stack */
+    _Atomic(struct belt *) belt;   /* from the first packing that suits it on */
     pthread_mutex_t calls_lock;    /* for many calls in a row, which a rival would slow */
 
     pthread_mutex_t direct_lock;
@@ -94,15 +89,16 @@ static void end_if_done(struct packing *packing) {
 
 /* Chunks are taken in order and each is read whole, so the earliest failure is the first entry's.
  */
-static void end_chunk(struct pool *pool, struct packing *packing, uint64_t bytes, int r,
-                      uint64_t entry) {
+static void end_chunks(struct pool *pool, struct delivery delivery, uint64_t entry) {
+    struct packing *packing = delivery.packing;
+
     LOCKED_AWAKE(&pool->lock);
-    failure_note(&packing->failure, r, entry);
-    if (r < 0)
+    failure_note(&packing->failure, delivery.result, entry);
+    if (delivery.result < 0)
         unlist(pool, packing);
     else
-        packing->bytes += bytes;
-    packing->chunks_out--;
+        packing->bytes += delivery.bytes;
+    packing->chunks_out -= delivery.chunks;
     end_if_done(packing);
 }
 
@@ -126,6 +122,10 @@ static void leave_ready(struct pool *pool, struct berth *berth) {
 }
 
 void pool_help(struct pool *pool) {
+    struct belt *belt = atomic_load(&pool->belt);
+
+    for (struct delivery delivery; belt && belt_step(belt, &delivery);)
+        end_chunks(pool, delivery, NO_ENTRY);
     if (!atomic_load(&pool->ready))
         return;
     for (struct berth *berth = atomic_exchange(&pool->ready, NULL), *next; berth; berth = next) {
@@ -148,57 +148,16 @@ static void empty_berth(struct pool *pool, struct berth *berth) {
     if (r == 0)
         r = tray_finish(pool->engine, &berth->tray, berth->packing->plan);
     berth->failure.code = 0;
-    end_chunk(pool, TAKE(berth->packing), berth->tray.cut.bytes, r, NO_ENTRY);
+    end_chunks(pool, (struct delivery){TAKE(berth->packing), 1, berth->tray.cut.bytes, r},
+               NO_ENTRY);
 }
 
-/*
- * Chunks start small and grow, so that the link has work early and gets it evenly. They shrink
- * again toward the end, so that the threads end together.
- */
-static uint64_t chunk_size(const struct pool *pool, const struct packing *packing) {
-    uint64_t threads = pool->crew->size;
-    uint64_t least = MIN(MAX(divide_up(packing->plan->bytes, threads), CHUNK_LEAST), CHUNK_USUAL);
-    uint64_t rising = MAX(least / 2, CHUNK_LEAST) + packing->chunks_taken * TRAY_SIZE / threads;
-    uint64_t falling = MAX(excess(packing->plan->bytes, packing->bytes_taken) / threads, least);
-
-    return round_up(MIN(MIN(rising, falling), TRAY_SIZE), 4 * KIB);
+/* While the gate is narrow, trays take turns there instead. */
+static bool wants_lot(struct pool *pool, const struct packing *packing) {
+    return chunks_suit_belt(packing) && !gate_is_narrow(gate_of(pool->engine, packing->plan));
 }
 
-static void prepare_cut(struct tray *tray, const struct packing *packing, uint64_t size) {
-    const struct transfer *transfer = packing->cursor.transfer;
-    bool many_copies = has_rows(transfer) && table_of(transfer)->kind == REGION_GPU &&
-                       !packing->by_kernel && !packing->cursor.order;
-
-    tray->by_kernel = packing->by_kernel;
-    tray->cut = (struct cut){tray->pieces, many_copies ? CHUNK_COPIES : TRAY_PIECES, size,
-                             packing->by_kernel ? SEGMENT : size};
-}
-
-/* A chunk that is taken. Short entries are left unread, so that threads read them side by side. */
-struct chunk {
-    struct packing *packing;
-    struct cursor cursor;
-    bool unread;
-    int result;
-};
-
-/* Gives the bytes of the entries that it has split off, or 0 if they are too long for that. */
-static uint64_t split_unread(struct packer *packer, struct packing *packing, const struct cut *cut,
-                             struct cursor *part) {
-    const struct transfer *transfer = packing->cursor.transfer;
-
-    if (transfer->kind == TRANSFER_BATCH)
-        return cursor_split_ranges(&packing->cursor, cut, packer->ranges, part);
-    if (!has_rows(transfer) || transfer->row_size > SEGMENT)
-        return 0;
-    uint64_t rows = MIN(cut->most_bytes / transfer->row_size, cut->most_pieces);
-    uint64_t share = transfer->count / packer->pool->crew->size;
-    rows = packing->cursor.order ? window_entries(&packing->cursor, rows)
-                                 : MIN(rows, MAX(share, CHUNK_ROWS_LEAST));
-    *part = cursor_split(&packing->cursor, rows);
-    return rows * transfer->row_size;
-}
-
+/* Gives no packing if none is listed, or if the one whose turn it is finds the belt full. */
 static struct chunk take_chunk(struct packer *packer, struct tray *tray) {
     struct pool *pool = packer->pool;
 
@@ -206,25 +165,16 @@ static struct chunk take_chunk(struct packer *packer, struct tray *tray) {
     struct packing *packing = TAILQ_FIRST(&pool->packings);
     if (!packing)
         return (struct chunk){0};
+    TAILQ_REMOVE(&pool->packings, packing, link);
+    TAILQ_INSERT_TAIL(&pool->packings, packing, link);
 
-    struct chunk chunk = {packing};
-    prepare_cut(tray, packing, packing->cursor.order ? TRAY_SIZE : chunk_size(pool, packing));
-    uint64_t bytes = split_unread(packer, packing, &tray->cut, &chunk.cursor);
-    chunk.unread = bytes > 0;
-    if (!chunk.unread) {
-        chunk.result = cursor_cut(&packing->cursor, &tray->cut);
-        chunk.cursor = packing->cursor;
-        bytes = tray->cut.bytes;
-    }
-    packing->bytes_taken += bytes;
-    packing->chunks_taken++;
+    struct chunk chunk = {packing, tray};
+    if (wants_lot(pool, packing) && !(chunk.lot = belt_take(pool->belt)))
+        return (struct chunk){0};
+    chunk_take(&chunk, pool->crew->size, packer->ranges);
     packing->chunks_out++;
-    if (chunk.result < 0 || cursor_ended(&packing->cursor)) {
+    if (chunk.result < 0 || cursor_ended(&packing->cursor))
         unlist(pool, packing);
-    } else {
-        TAILQ_REMOVE(&pool->packings, packing, link);
-        TAILQ_INSERT_TAIL(&pool->packings, packing, link);
-    }
     return chunk;
 }
 
@@ -247,26 +197,44 @@ static int send_in_turn(struct packer *packer, struct berth *berth, struct gate 
     return r;
 }
 
-static int load_tray(struct tray *tray, struct chunk *chunk) {
-    const struct plan *plan = chunk->packing->plan;
-
-    if (chunk->unread && tray_takes_rows(chunk->cursor.transfer, plan))
-        return tray_load_rows(tray, &chunk->cursor);
-    TRY(chunk->unread ? cursor_cut(&chunk->cursor, &tray->cut) : chunk->result);
-    tray_load(tray, plan, chunk->cursor.order != NULL);
-    return 0;
-}
-
-static int begin_chunk(struct packer *packer, struct berth *berth, struct chunk *chunk) {
+static int begin_tray(struct packer *packer, struct berth *berth, struct chunk *chunk) {
     struct gate *gate = gate_of(packer->pool->engine, chunk->packing->plan);
 
-    TRY(load_tray(&berth->tray, chunk));
+    berth->packing = chunk->packing;
     if (gate_is_narrow(gate))
         return send_in_turn(packer, berth, gate);
     if (!berth->tray.crossing.size)
         return send_tray(packer->pool, berth);
     leave_ready(packer->pool, berth);
     return 0;
+}
+
+static void begin_chunk(struct packer *packer, struct berth *berth, struct chunk *chunk) {
+    int r = chunk_load(chunk);
+
+    if (r == 0 && chunk->lot)
+        belt_load(chunk->lot);
+    else if (chunk->lot)
+        belt_drop(packer->pool->belt, chunk->lot);
+    else if (r == 0)
+        r = begin_tray(packer, berth, chunk);
+    if (r < 0) {
+        berth->packing = NULL;
+        end_chunks(packer->pool, (struct delivery){chunk->packing, 1, 0, r},
+                   chunk->cursor.bad_entry);
+    }
+}
+
+/* It waits for one lot at most, and then the next packing has its turn. */
+static void await_lot(struct pool *pool) {
+    struct belt *belt = atomic_load(&pool->belt);
+
+    for (uint64_t start = now_ns(); belt && belt_is_full(belt) && word_load(&pool->listed);) {
+        uint64_t waited = now_ns() - start;
+        if (waited > BELT_PATIENCE)
+            pool_help(pool);
+        spin_turn(waited);
+    }
 }
 
 /* Returns false when the pool closes. */
@@ -290,15 +258,13 @@ static void *work(void *argument) {
         struct berth *berth = &packer->berths[which];
         empty_berth(pool, berth);
         struct chunk chunk = take_chunk(packer, &berth->tray);
-        berth->packing = chunk.packing;
         if (chunk.packing) {
-            int r = begin_chunk(packer, berth, &chunk);
-            if (r < 0)
-                end_chunk(pool, TAKE(berth->packing), 0, r, chunk.cursor.bad_entry);
+            begin_chunk(packer, berth, &chunk);
             continue;
         }
         for (unsigned other = 0; other < TRAYS; other++)
             empty_berth(pool, &packer->berths[other]);
+        await_lot(pool);
         if (!await_packing(pool))
             return NULL;
     }
@@ -359,6 +325,14 @@ static int start_threads(struct pool *pool) {
     return 0;
 }
 
+static int start_belt(struct pool *pool) {
+    struct belt *belt;
+
+    TRY(belt_create(pool->engine->device, pool->crew->size, &belt));
+    atomic_store(&pool->belt, belt);
+    return 0;
+}
+
 int pool_create(struct engine *engine, struct pool **out) {
     struct pool *pool = *out = calloc(1, sizeof *pool);
     if (!pool)
@@ -381,6 +355,7 @@ void pool_free(struct pool *pool) {
     pthread_mutex_unlock(&pool->lock);
     crew_free(pool->engine->device, pool->crew);
     crew_free(pool->engine->device, pool->direct);
+    belt_free(pool->belt);
     pthread_cond_destroy(&pool->woken);
     pthread_mutex_destroy(&pool->direct_lock);
     pthread_mutex_destroy(&pool->calls_lock);
@@ -429,6 +404,8 @@ int pool_submit(struct pool *pool, struct packing *packing) {
     {
         LOCKED_AWAKE(&pool->lock);
         TRY(start_threads(pool));
+        if (!pool->belt && chunks_suit_belt(packing))
+            TRY(start_belt(pool));
         packing->listed = true;
         TAILQ_INSERT_TAIL(&pool->packings, packing, link);
         word_add(&pool->listed, 1);

@@ -30,8 +30,9 @@ void pool_free(struct pool *);
 bool pool_runs_direct(const struct transfer *, const struct plan *);
 int pool_submit(struct pool *, struct packing *);
 /*
- * Sends the trays that are ready. The threads get by without, but a caller who waits anyway has the
- * driver in its cache and its lock to itself, and does in 4 µs what takes them over 20.
+ * Sends what the threads have loaded. Call it until the packing has ended: a caller who waits
+ * anyway has the driver in its cache and its lock to itself, and does in 4 µs what takes them
+ * over 20.
  */
 void pool_help(struct pool *);
 /* The packing ends once its chunks that are under way have. */

@@ -405,6 +405,20 @@ static void test_copies_leave_room_for_feeds(void **state) {
     }
 }
 
+static void test_packing_leaves_room_for_feeds(void **state) {
+    struct rig *rig = *state;
+    struct transfer copy =
+        copy_of(rig->to[REGION_GPU].region, rig->from[REGION_PAGEABLE].region, ROUTE_AUTO);
+
+    rig_restart(rig, true, 16);
+    word_store(&rig->feeds_flowing, 1);
+    spy_begin(rig);
+    ok(transfer_run(rig->engine, &copy, NULL));
+    assert_in_range(spy.longest_copy, 1, MIB);
+    word_store(&rig->feeds_flowing, 0);
+    rig_restart(rig, true, 3);
+}
+
 static int step_until_end(struct transfer_job *job) {
     int r;
     while (!(r = transfer_step(job)))
@@ -515,6 +529,7 @@ int main(void) {
         cmocka_unit_test(test_sm_caps),
         cmocka_unit_test(test_stream_order),
         cmocka_unit_test(test_copies_leave_room_for_feeds),
+        cmocka_unit_test(test_packing_leaves_room_for_feeds),
         cmocka_unit_test(test_small_passes_huge_and_huge_cancels),
         cmocka_unit_test(test_no_copy_spans_two_pins),
         cmocka_unit_test(test_small_batch_that_grows),
