@@ -37,7 +37,7 @@ static const struct workload workloads[] = {
     {BATCH, LARGE_TABLE, 1000000, 500},  {BATCH, GPU_TABLE, 40000, 3000},
     {COPY, LARGE_TABLE, 1001},           {COPY, LARGE_TABLE, 300001, .inward = true},
     {COPY, LARGE_TABLE, 50000017},       {COPY, PAGEABLE_TABLE, 3000017},
-    {COPY, WITHIN_GPU, 50000017},
+    {COPY, WITHIN_GPU, 50000017},        {COPY, LARGE_TABLE, 50000017, .uncached = true},
 };
 
 static void take_route(void *context, unsigned rival) {

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "cuda/transfer/transfer.h"
-#include "proto/team.h"
+#include "tests/bench/transfers/cpu_limits.h"
 #include "tests/bench/transfers/graph.h"
 #include "tests/bench/transfers/scene.h"
 
@@ -124,54 +124,6 @@ static void time_torch(const struct scene *scene, unsigned threads, double *rate
         bench_skip("G1", "the baseline", "python3 cannot run PyTorch on this GPU");
 }
 
-struct reading {
-    struct scene *scene;
-    struct team *team;
-    word_t sum;
-};
-
-/* Of all the distances and depths that were tried, these prefetches read fastest. */
-static int read_some_rows(void *context, uint64_t first, uint64_t count) {
-    struct reading *reading = context;
-    const struct scene *scene = reading->scene;
-    const int64_t *rows = host_indices(scene) + scene->first + first;
-    uint64_t size = scene->transfer.row_size;
-    uint64_t ahead = size > CACHE_LINE ? 16 : 64;
-    uint64_t sum = 0;
-
-    for (uint64_t i = 0; i < count; i++) {
-        const char *later = scene->table.data + (uint64_t)rows[MIN(i + ahead, count - 1)] * size;
-        uint64_t start = (uint64_t)rows[i] * size;
-        __builtin_prefetch(later);
-        __builtin_prefetch(later + MIN(size - 1, CACHE_LINE));
-        for (uint64_t line = start / CACHE_LINE; line * CACHE_LINE < start + size; line++)
-            sum += (uint8_t)scene->table.data[line * CACHE_LINE];
-    }
-    word_add(&reading->sum, (int64_t)sum);
-    return 0;
-}
-
-static int read_rows(void *context) {
-    struct reading *reading = context;
-
-    scene_advance(reading->scene);
-    return team_run(reading->team, reading->scene->transfer.count, 4096, read_some_rows, reading);
-}
-
-/* What bounds any gather by the CPU: as many threads read a byte of each line, and copy nothing. */
-static int print_reads_alone(struct scene *scene, double baseline) {
-    const struct gpustage_transfer *gather = &scene->transfer;
-    AUTO(team_free) struct team *team = NULL;
-    struct bench_row row = {"G1", "GB/s", .baseline = baseline};
-
-    TRY(team_create(engine_default_threads(), &team));
-    TRY(time_rivals(&(struct timed){read_rows, &(struct reading){scene, team}}, 1,
-                    options.duration / 8, gather->count * gather->row_size, &row.ours));
-    bench_print(row, "%" PRIu64 " rows of %" PRIu64 " B, read by the CPUs and not copied",
-                gather->count, gather->row_size);
-    return 0;
-}
-
 static int without_sms_job(struct worker *worker, void *shared) {
     double baselines[COUNT_OF(small_rows)];
     struct scene *scene;
@@ -189,7 +141,7 @@ static int without_sms_job(struct worker *worker, void *shared) {
             bench_print(row, "%d rows of %" PRIu64 " B, no SMs, %s", ROWS_MAX / 2, small_rows[i],
                         daemon ? "through the daemon" : "on a stream");
         }
-        TRY(print_reads_alone(scene, baselines[i]));
+        TRY(print_cpu_limits(scene, baselines[i]));
     }
     return 0;
 }

@@ -1,5 +1,5 @@
-executable('bench_transfers', 'beside_feed.c', 'choices.c', 'copies.c', 'gathers.c', 'graph.c', 'main.c',
-           'growth.c', 'scene.c', 'timing.c', 'workload.c', dependencies: bench)
+executable('bench_transfers', 'beside_feed.c', 'choices.c', 'copies.c', 'cpu_limits.c', 'gathers.c',
+           'graph.c', 'main.c', 'growth.c', 'scene.c', 'timing.c', 'workload.c', dependencies: bench)
 # The program finds these two beside itself.
 configure_file(input: 'torch_gather.py', output: 'torch_gather.py', copy: true)
 if nvcc.found()

@@ -52,9 +52,13 @@ int large_scene(struct worker *worker, struct scene **out) {
 }
 
 void scene_advance(struct scene *scene) {
+    uint64_t last = scene->first;
+
     scene->first += scene->transfer.count;
     if (scene->first + scene->transfer.count > scene->entries)
         scene->first = 0;
+    if (scene->transfer.operation == GPUSTAGE_COPY)
+        scene->transfer.from.offset += scene->first - last;
 }
 
 int scene_run(void *context) {

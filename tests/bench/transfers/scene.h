@@ -34,7 +34,7 @@ static inline int64_t *host_indices(const struct scene *scene) {
     return (int64_t *)scene->host_list.data;
 }
 
-/* Goes on to the list's next stretch. */
+/* Goes on to the list's next stretch, or for a copy to the source's. */
 void scene_advance(struct scene *);
 /* Runs a scene's transfer to its end. */
 int scene_run(void *scene);

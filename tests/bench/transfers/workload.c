@@ -117,6 +117,9 @@ int workload_set(struct scene *scene, const struct workload *work, uint64_t *byt
         skip_bytes(&transfer->to, 3);
         skip_bytes(&transfer->from, 17);
         *bytes = transfer->count = MIN(work->size, MIN(transfer->to.size, transfer->from.size));
+        scene->first = 0;
+        scene->entries = work->uncached ? transfer->from.size : 0;
+        transfer->from.size = transfer->count;
         return 0;
     }
     if (work->size > MIN(table.size, dense.size))
@@ -215,7 +218,8 @@ const char *workload_name(const struct scene *scene, const struct workload *work
     char pieces[64];
 
     if (work->operation == GPUSTAGE_COPY)
-        snprintf(pieces, sizeof pieces, "%" PRIu64 " B unaligned", count);
+        snprintf(pieces, sizeof pieces, "%" PRIu64 " B unaligned%s", count,
+                 work->uncached ? " and uncached" : "");
     else
         snprintf(pieces, sizeof pieces, "%" PRIu64 " %s %" PRIu64 " B", count,
                  work->operation == GPUSTAGE_BATCH ? "ranges of up to" : "rows of", work->size);

@@ -18,6 +18,7 @@ struct workload {
     uint64_t size;  /* of a row or a copy, or the most of a range */
     uint64_t count; /* of rows or ranges */
     bool inward;    /* a copy or a batch writes the table */
+    bool uncached;  /* each call of a copy has another source */
     bool gpu_indices;
     bool through_daemon;
 };
