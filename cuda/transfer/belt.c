@@ -2,8 +2,11 @@
 
 #include <string.h>
 
-/* One in the thread's hands, one that waits, and two on the link. */
-#define LOTS_PER_THREAD 4
+#include "proto/spinlock.h"
+
+#define LOTS_PER_THREAD 8
+/* A copy has at most this part of the belt, so that half is left to the threads. */
+#define COPY_PART 4
 /* One fills the pauses of the other. */
 #define LANES 2
 
@@ -30,7 +33,7 @@ struct belt {
     alignas(CACHE_LINE) word_t in_use;
     word_t next; /* to be taken, and so the oldest if it is in use */
 
-    alignas(CACHE_LINE) pthread_mutex_t lanes_lock;
+    struct spinlock lanes_lock;
     struct lane lanes[LANES];
     struct lot lots[];
 };
@@ -44,7 +47,6 @@ int belt_create(struct device *device, unsigned threads, struct belt **out) {
     memset(belt, 0, bytes);
     belt->device = device;
     belt->size = size;
-    pthread_mutex_init(&belt->lanes_lock, NULL);
 
     TRY(memory_create(device, MEMORY_PINNED, size * LOT_SIZE + LANES * CACHE_LINE, &belt->staging));
     for (unsigned i = 0; i < size; i++)
@@ -63,7 +65,6 @@ void belt_free(struct belt *belt) {
     for (unsigned i = 0; i < LANES; i++)
         stream_free(belt->device, belt->lanes[i].stream);
     memory_free(belt->staging);
-    pthread_mutex_destroy(&belt->lanes_lock);
     free(belt);
 }
 
@@ -115,7 +116,7 @@ static bool follows(const struct lot *lot, const struct lot *last) {
 
 /* If it fails, nothing is in flight. */
 static int start_copy(struct belt *belt, struct lane *lane, struct lot *first) {
-    unsigned most = MIN(belt->size / LOTS_PER_THREAD, (unsigned)(belt->lots + belt->size - first));
+    unsigned most = MIN(belt->size / COPY_PART, (unsigned)(belt->lots + belt->size - first));
     unsigned count = 1;
 
     while (count < most && follows(&first[count], &first[count - 1]))
@@ -143,11 +144,7 @@ static int step_lane(struct belt *belt, struct lane *lane) {
     return oldest ? start_copy(belt, lane, oldest) : 0;
 }
 
-bool belt_step(struct belt *belt, struct delivery *delivery) {
-    if (!word_load(&belt->in_use) || pthread_mutex_trylock(&belt->lanes_lock) != 0)
-        return false;
-    __attribute__((unused)) AUTO(unlock) pthread_mutex_t *const locked = &belt->lanes_lock;
-
+static bool step_lanes(struct belt *belt, struct delivery *delivery) {
     for (struct lane *lane = belt->lanes; lane < belt->lanes + LANES; lane++) {
         int r = step_lane(belt, lane);
         if (!r)
@@ -159,4 +156,12 @@ bool belt_step(struct belt *belt, struct delivery *delivery) {
         return true;
     }
     return false;
+}
+
+bool belt_step(struct belt *belt, struct delivery *delivery) {
+    if (!word_load(&belt->in_use) || !spinlock_try(&belt->lanes_lock))
+        return false;
+    bool delivered = step_lanes(belt, delivery);
+    spinlock_give(&belt->lanes_lock);
+    return delivered;
 }

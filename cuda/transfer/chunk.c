@@ -10,9 +10,8 @@
 #define CHUNK_ROWS_LEAST 1024
 /* The copies that a chunk may queue where each piece needs its own. */
 #define CHUNK_COPIES 256
-/* On the belt each thread gets this many, within the bounds of a lot. */
-#define LOTS_EACH 16
-#define LOT_LEAST (32 * KIB)
+/* On the belt each thread gets this many, if they fit its lots. */
+#define LOTS_EACH 8
 
 bool chunks_suit_belt(const struct packing *packing) {
     enum transfer_kind kind = packing->cursor.transfer->kind;
@@ -23,7 +22,7 @@ bool chunks_suit_belt(const struct packing *packing) {
 /* All are alike, so that they can share a copy. */
 static uint64_t size_for_lot(const struct packing *packing, uint64_t threads) {
     uint64_t size = packing->plan->bytes / (threads * LOTS_EACH);
-    return round_up(MIN(MAX(size, LOT_LEAST), LOT_SIZE), 4 * KIB);
+    return round_up(MIN(MAX(size, CHUNK_LEAST), LOT_SIZE), 4 * KIB);
 }
 
 /*

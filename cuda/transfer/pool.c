@@ -1,6 +1,7 @@
 #include "cuda/transfer/pool.h"
 
 #include "cuda/transfer/chunk.h"
+#include "proto/spinlock.h"
 #include "proto/thread.h"
 
 /* Up to this, doing the work takes less time than waking a thread for it. */
@@ -55,23 +56,15 @@ struct pool {
     pthread_mutex_t direct_lock;
     struct crew *direct; /* of one, with no thread: callers do its work */
 
-    pthread_mutex_t lock; /* of what follows, and of the packings */
+    pthread_mutex_t crew_lock; /* to start the threads, and for their sleep */
     pthread_cond_t woken;
     struct crew *crew;
-    TAILQ_HEAD(, packing) packings; /* that have chunks left */
-    word_t listed;                  /* how many, for those who look without the lock */
     bool closing;
+    word_t listed; /* how many packings, for those who look without the lock */
+
+    struct spinlock lock;           /* of the list, and of the packings */
+    TAILQ_HEAD(, packing) packings; /* that have chunks left */
 };
-
-/* The pool's lock is held for moments, and waking a thread that slept on it takes far longer. */
-static pthread_mutex_t *lock_awake(pthread_mutex_t *mutex) {
-    for (uint64_t start = now_ns(); pthread_mutex_trylock(mutex) != 0;)
-        spin_turn(now_ns() - start);
-    return mutex;
-}
-
-#define LOCKED_AWAKE(mutex)                                                                        \
-    __attribute__((unused)) AUTO(unlock) pthread_mutex_t *const locked = lock_awake(mutex)
 
 static void unlist(struct pool *pool, struct packing *packing) {
     if (packing->listed) {
@@ -92,7 +85,7 @@ static void end_if_done(struct packing *packing) {
 static void end_chunks(struct pool *pool, struct delivery delivery, uint64_t entry) {
     struct packing *packing = delivery.packing;
 
-    LOCKED_AWAKE(&pool->lock);
+    SPIN_LOCKED(&pool->lock);
     failure_note(&packing->failure, delivery.result, entry);
     if (delivery.result < 0)
         unlist(pool, packing);
@@ -161,12 +154,14 @@ static bool wants_lot(struct pool *pool, const struct packing *packing) {
 static struct chunk take_chunk(struct packer *packer, struct tray *tray) {
     struct pool *pool = packer->pool;
 
-    LOCKED_AWAKE(&pool->lock);
+    SPIN_LOCKED(&pool->lock);
     struct packing *packing = TAILQ_FIRST(&pool->packings);
     if (!packing)
         return (struct chunk){0};
-    TAILQ_REMOVE(&pool->packings, packing, link);
-    TAILQ_INSERT_TAIL(&pool->packings, packing, link);
+    if (TAILQ_NEXT(packing, link)) {
+        TAILQ_REMOVE(&pool->packings, packing, link);
+        TAILQ_INSERT_TAIL(&pool->packings, packing, link);
+    }
 
     struct chunk chunk = {packing, tray};
     if (wants_lot(pool, packing) && !(chunk.lot = belt_take(pool->belt)))
@@ -244,9 +239,9 @@ static bool await_packing(struct pool *pool) {
             return true;
         spin_turn(waited);
     }
-    LOCKED(&pool->lock);
-    while (TAILQ_EMPTY(&pool->packings) && !pool->closing)
-        pthread_cond_wait(&pool->woken, &pool->lock);
+    LOCKED(&pool->crew_lock);
+    while (!word_load(&pool->listed) && !pool->closing)
+        pthread_cond_wait(&pool->woken, &pool->crew_lock);
     return !pool->closing;
 }
 
@@ -338,7 +333,7 @@ int pool_create(struct engine *engine, struct pool **out) {
     if (!pool)
         return fail_memory();
     pool->engine = engine;
-    pthread_mutex_init(&pool->lock, NULL);
+    pthread_mutex_init(&pool->crew_lock, NULL);
     pthread_mutex_init(&pool->calls_lock, NULL);
     pthread_mutex_init(&pool->direct_lock, NULL);
     pthread_cond_init(&pool->woken, NULL);
@@ -349,17 +344,17 @@ int pool_create(struct engine *engine, struct pool **out) {
 void pool_free(struct pool *pool) {
     if (!pool)
         return;
-    pthread_mutex_lock(&pool->lock);
+    pthread_mutex_lock(&pool->crew_lock);
     pool->closing = true;
     pthread_cond_broadcast(&pool->woken);
-    pthread_mutex_unlock(&pool->lock);
+    pthread_mutex_unlock(&pool->crew_lock);
     crew_free(pool->engine->device, pool->crew);
     crew_free(pool->engine->device, pool->direct);
     belt_free(pool->belt);
     pthread_cond_destroy(&pool->woken);
     pthread_mutex_destroy(&pool->direct_lock);
     pthread_mutex_destroy(&pool->calls_lock);
-    pthread_mutex_destroy(&pool->lock);
+    pthread_mutex_destroy(&pool->crew_lock);
     free(pool);
 }
 
@@ -402,10 +397,11 @@ int pool_submit(struct pool *pool, struct packing *packing) {
 
     packing->by_kernel = tray_uses_kernel(packing->cursor.transfer, packing->plan);
     {
-        LOCKED_AWAKE(&pool->lock);
+        LOCKED(&pool->crew_lock);
         TRY(start_threads(pool));
         if (!pool->belt && chunks_suit_belt(packing))
             TRY(start_belt(pool));
+        SPIN_LOCKED(&pool->lock);
         packing->listed = true;
         TAILQ_INSERT_TAIL(&pool->packings, packing, link);
         word_add(&pool->listed, 1);
@@ -415,7 +411,7 @@ int pool_submit(struct pool *pool, struct packing *packing) {
 }
 
 void pool_cancel(struct pool *pool, struct packing *packing) {
-    LOCKED(&pool->lock);
+    SPIN_LOCKED(&pool->lock);
     word_store(&packing->cancelled, 1);
     unlist(pool, packing);
     end_if_done(packing);

@@ -16,10 +16,9 @@ struct packing {
     bool listed, by_kernel;
     uint64_t chunks_taken, bytes_taken;
     unsigned chunks_out;
-    word_t cancelled;
-    word_t ended;
     uint64_t bytes;
     struct failure failure;
+    word_t cancelled, ended; /* last, so that polling them disturbs none of the above */
 };
 
 int pool_create(struct engine *, struct pool **);
