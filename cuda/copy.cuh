@@ -12,6 +12,7 @@ static __device__ inline uint64_t gpu_clock_ns() {
 /*
  * Each thread has DEPTH loads in flight before its first store, which hides the latency of memory
  * and of the link. The loads pass every cache that could hold an earlier filling of the source.
+ * Each of `words` is always set, since the compiler would otherwise keep old ones on the stack.
  */
 template <typename Word, unsigned DEPTH>
 static __device__ void copy_words(Word *to, const Word *from, uint32_t count, unsigned thread,
@@ -20,8 +21,7 @@ static __device__ void copy_words(Word *to, const Word *from, uint32_t count, un
         Word words[DEPTH];
 #pragma unroll
         for (unsigned i = 0; i < DEPTH; i++)
-            if (first + i * team < count)
-                words[i] = __ldcv(from + first + i * team);
+            words[i] = first + i * team < count ? __ldcv(from + first + i * team) : Word{};
 #pragma unroll
         for (unsigned i = 0; i < DEPTH; i++)
             if (first + i * team < count)
