@@ -1,7 +1,6 @@
 #include "daemon/control/bulk.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 #include <xxhash.h>
 
@@ -67,12 +66,12 @@ static void find(const char *text, size_t size, struct bulk *bulk) {
 static json_t *load_around(const char *text, size_t size, const struct bulk *bulk) {
     size_t before = (size_t)(bulk->text - text);
     size_t after = size - before - bulk->size;
-    AUTO_FREE char *rest = malloc(before + after + sizeof "\"0123456789abcdef\"");
+    AUTO_FREE char *rest = malloc(before + after + sizeof "\"\"");
 
     if (!rest)
         return NULL;
     char *at = mempcpy(rest, text, before);
-    at += sprintf(at, "\"%" PRIx64 "\"", XXH3_64bits(bulk->text, bulk->size));
+    at = stpcpy(at, "\"\"");
     at = mempcpy(at, bulk->text + bulk->size, after);
     return json_loadb(rest, (size_t)(at - rest), JSON_REJECT_DUPLICATES, NULL);
 }
@@ -85,6 +84,20 @@ json_t *bulk_load(const char *text, size_t size, struct bulk *bulk, json_error_t
     /* An error, too, has to name its place in the whole text. */
     bulk->key = NULL;
     return json_loadb(text, size, JSON_REJECT_DUPLICATES, error);
+}
+
+int bulk_hash(const struct bulk *bulk, uint64_t *hash) {
+    AUTO_FREE char *compact = malloc(bulk->size + 1);
+    size_t size = 0;
+
+    if (!compact)
+        return fail_memory();
+    for (size_t i = 0; bulk->key && i < bulk->size; i++) {
+        compact[size] = bulk->text[i];
+        size += !is_space(bulk->text[i]);
+    }
+    *hash = XXH3_64bits(compact, size);
+    return 0;
 }
 
 /*

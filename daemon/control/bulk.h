@@ -14,8 +14,10 @@ struct bulk {
     size_t size;
 };
 
-/* Like json_loadb(). In the result a hash stands for the bulk, so that requests still differ. */
+/* Like json_loadb(). In the result an empty string stands for the bulk. */
 json_t *bulk_load(const char *text, size_t size, struct bulk *, json_error_t *);
+/* Tells one value from another, however each is spaced. */
+int bulk_hash(const struct bulk *, uint64_t *hash);
 
 /* Reads a field of hex digits. Free `*bytes`, even after a failure. */
 int bulk_bytes(const struct bulk *, const json_t *body, const char *key, void **bytes,

@@ -52,7 +52,7 @@ static int compare(const void *a, const void *b) {
     return XXH128_cmp(&((const struct reply *)a)->id, &((const struct reply *)b)->id);
 }
 
-static int identify(uid_t uid, const json_t *request, struct reply *reply) {
+static int identify(uid_t uid, const json_t *request, uint64_t bulk_hash, struct reply *reply) {
     const json_t *id = json_object_get(request, "id");
     char text[ID_SIZE_MAX + 2];
 
@@ -65,7 +65,7 @@ static int identify(uid_t uid, const json_t *request, struct reply *reply) {
     if (!contents || !size)
         return fail_memory();
     reply->id = XXH3_128bits_withSeed(text, size, uid);
-    reply->contents = XXH3_64bits(contents, strlen(contents));
+    reply->contents = XXH3_64bits_withSeed(contents, strlen(contents), bulk_hash);
     return 0;
 }
 
@@ -81,12 +81,12 @@ static void answer_again(struct reply *first, struct return_path *path) {
     first->repeat = *path;
 }
 
-int replies_claim(struct replies *replies, uid_t uid, const json_t *request,
+int replies_claim(struct replies *replies, uid_t uid, const json_t *request, uint64_t bulk_hash,
                   struct return_path *path, struct reply **out) {
     AUTO_FREE struct reply *reply = calloc(1, sizeof *reply);
     if (!reply)
         return fail_memory();
-    TRY(identify(uid, request, reply));
+    TRY(identify(uid, request, bulk_hash, reply));
 
     struct reply **found = tsearch(reply, &replies->tree, compare);
     if (!found)

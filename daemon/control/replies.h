@@ -16,6 +16,6 @@ void replies_free(struct replies *);
  * If the user's id is new, gives a reply for the caller to complete. Otherwise gives NULL and takes
  * over the path, to answer as the first request was or will be answered.
  */
-int replies_claim(struct replies *, uid_t, const json_t *request, struct return_path *,
-                  struct reply **);
+int replies_claim(struct replies *, uid_t, const json_t *request, uint64_t bulk_hash,
+                  struct return_path *, struct reply **);
 void reply_complete(struct replies *, struct reply *, const char *answer);

@@ -135,7 +135,9 @@ static int serve(struct request *request, const char *text, size_t size) {
     if (!request->reply)
         return fail_memory();
     if (json_object_get(request->body, "id")) {
-        TRY(replies_claim(request->server->replies, request->peer.uid, request->body,
+        uint64_t hash;
+        TRY(bulk_hash(&request->bulk, &hash));
+        TRY(replies_claim(request->server->replies, request->peer.uid, request->body, hash,
                           &request->path, &request->remembered));
         if (!request->remembered) {
             request_free(request);
