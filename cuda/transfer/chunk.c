@@ -11,7 +11,7 @@
 /* The copies that a chunk may queue where each piece needs its own. */
 #define CHUNK_COPIES 256
 /* On the belt each thread gets this many, if they fit its lots. */
-#define LOTS_EACH 8
+#define LOTS_EACH 4
 
 bool chunks_suit_belt(const struct packing *packing) {
     enum transfer_kind kind = packing->cursor.transfer->kind;

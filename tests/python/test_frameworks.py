@@ -266,6 +266,14 @@ def test_cupy_shares_memory_both_ways(gs, feed, cupy):
         assert np.array_equal(out.get(), ROWS[1:3])
 
 
+@pytest.mark.gpu
+def test_a_table_of_bfloat16_gives_cupy_its_rows(gs, cupy):
+    buffer, bits = gs.buffer((3, 2), "bfloat16"), np.arange(6, dtype="u2").reshape(3, 2)
+    gs.copy(buffer, bits.view("u1"))
+    rows = gs.table(buffer)[cupy.array([2, 0])]
+    assert rows.get().tobytes() == bits[[2, 0]].tobytes()
+
+
 @pytest.mark.parametrize("workers", [0, 1])
 def test_a_node_loader_gets_its_features_from_the_store(gs, torch, name, workers):
     pyg = pytest.importorskip("torch_geometric")

@@ -223,9 +223,12 @@ const char *workload_name(const struct scene *scene, const struct workload *work
     else
         snprintf(pieces, sizeof pieces, "%" PRIu64 " %s %" PRIu64 " B", count,
                  work->operation == GPUSTAGE_BATCH ? "ranges of up to" : "rows of", work->size);
-    snprintf(name, sizeof name, "%s: %s %s %s %s%s",
+    /* A copy's source is only as long as the copy. */
+    bool sized = work->operation != GPUSTAGE_COPY;
+    snprintf(name, sizeof name, "%s: %s %s %s%s%s%s",
              work->through_daemon ? "through the daemon" : "on a stream", pieces,
-             writes_table(work) ? "to" : "from", SIZE_TEXT(round_up(table_size(scene, work), KIB)),
+             writes_table(work) ? "to" : "from",
+             sized ? SIZE_TEXT(round_up(table_size(scene, work), KIB)) : "", sized ? " " : "",
              places[work->place], work->gpu_indices ? ", GPU indices" : "");
     return name;
 }
