@@ -37,6 +37,7 @@ struct kernel {
     const void *image;
     const char *name;
     void (*on_host)(const void *arguments, unsigned blocks);
+    bool resident; /* it stays, so others must be able to share its SMs */
 };
 
 /* The fatbin that the build makes of NAME.cu. Declare it with DECLARE_IMAGE(NAME). */

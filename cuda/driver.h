@@ -32,6 +32,7 @@
     X(cuEventQuery)                                                                                \
     X(cuEventRecord)                                                                               \
     X(cuFlushGPUDirectRDMAWrites)                                                                  \
+    X(cuFuncSetAttribute)                                                                          \
     X(cuGetErrorString)                                                                            \
     X(cuInit)                                                                                      \
     X(cuLaunchKernel)                                                                              \

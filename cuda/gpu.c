@@ -11,6 +11,11 @@
 #include "proto/text.h"
 
 #define MODULES_MAX 16
+/*
+ * A resident kernel needs next to no shared memory, and the driver would set its SMs up with as
+ * little. Others' kernels that need some would then be kept off those SMs.
+ */
+#define RESIDENT_SHARED_PERCENT 25
 /* Enough for 32 feeds and their transfers. */
 #define STREAMS_AHEAD 256
 /* CU_DEVICE_ATTRIBUTE_MPS_ENABLED, which cuda.h names from 12.3 on. */
@@ -240,7 +245,13 @@ static int gpu_load(struct device *device, const struct kernel *kernel, struct f
             return fail_in(r, "the kernels of this build do not load on %s", device->name);
         gpu->modules[i].image = kernel->image;
     }
-    return DRIVER(cuModuleGetFunction, (CUfunction *)out, gpu->modules[i].module, kernel->name);
+    TRY(DRIVER(cuModuleGetFunction, (CUfunction *)out, gpu->modules[i].module, kernel->name));
+    /* Only a hint, so a GPU that has no such choice may refuse it. */
+    if (kernel->resident)
+        driver.cuFuncSetAttribute((CUfunction)*out,
+                                  CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
+                                  RESIDENT_SHARED_PERCENT);
+    return 0;
 }
 
 static int gpu_stream_create(struct device *device, struct stream **stream) {

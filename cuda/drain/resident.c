@@ -63,7 +63,8 @@ static void resident_on_host(const void *untyped, unsigned blocks) {
 }
 
 DECLARE_IMAGE(resident);
-static const struct kernel kernel = {IMAGE(resident), "drain_resident", resident_on_host};
+static const struct kernel kernel = {IMAGE(resident), "drain_resident", resident_on_host,
+                                     .resident = true};
 
 int resident_load(struct device *device) {
     return device_load(device, &kernel, &(struct function *){0});
