@@ -34,7 +34,7 @@ if nvcc.found()
       input: fatbin, output: name + '_image.c', capture: true,
       command: [bin2c, '--const', '--type', 'longlong', '--name', name + '_image', '@INPUT@'])
   endforeach
-  cuda_sources += files('driver.c', 'gpu.c')
+  cuda_sources += files('driver.c', 'gpu.c', 'gpu_open.c')
 endif
 
 cuda = declare_dependency(
