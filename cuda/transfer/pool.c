@@ -13,6 +13,8 @@
 #define LINGER (200 * MICROSECOND)
 /* While one tray crosses the link, its thread works on the other. */
 #define TRAYS 2
+/* Packings take turns, and each turn is worth a tray. */
+#define LOTS_PER_TURN (TRAY_SIZE / LOT_SIZE)
 /* The threads share these. One fills the pauses of the other, and more gain nothing. */
 #define STREAMS 2
 
@@ -158,18 +160,19 @@ static struct chunk take_chunk(struct packer *packer, struct tray *tray) {
     struct packing *packing = TAILQ_FIRST(&pool->packings);
     if (!packing)
         return (struct chunk){0};
-    if (TAILQ_NEXT(packing, link)) {
-        TAILQ_REMOVE(&pool->packings, packing, link);
-        TAILQ_INSERT_TAIL(&pool->packings, packing, link);
-    }
 
     struct chunk chunk = {packing, tray};
     if (wants_lot(pool, packing) && !(chunk.lot = belt_take(pool->belt)))
         return (struct chunk){0};
     chunk_take(&chunk, pool->crew->size, packer->ranges);
     packing->chunks_out++;
-    if (chunk.result < 0 || cursor_ended(&packing->cursor))
+    bool turn_over = !chunk.lot || packing->chunks_taken % LOTS_PER_TURN == 0;
+    if (chunk.result < 0 || cursor_ended(&packing->cursor)) {
         unlist(pool, packing);
+    } else if (turn_over && TAILQ_NEXT(packing, link)) {
+        TAILQ_REMOVE(&pool->packings, packing, link);
+        TAILQ_INSERT_TAIL(&pool->packings, packing, link);
+    }
     return chunk;
 }
 
@@ -220,7 +223,6 @@ static void begin_chunk(struct packer *packer, struct berth *berth, struct chunk
     }
 }
 
-/* It waits for one lot at most, and then the next packing has its turn. */
 static void await_lot(struct pool *pool) {
     struct belt *belt = atomic_load(&pool->belt);
 
