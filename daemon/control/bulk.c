@@ -16,6 +16,10 @@ static bool is_space(char c) {
     return c == ' ' || c == '\n' || c == '\t' || c == '\r';
 }
 
+static bool is_sign(char c) {
+    return c == ',' || c == '[' || c == ']';
+}
+
 /* Where a string or a list ends. NULL if it has escapes or strings, which are jansson's to read. */
 static const char *value_end(const char *at, const char *end) {
     if (at == end)
@@ -92,9 +96,13 @@ int bulk_hash(const struct bulk *bulk, uint64_t *hash) {
 
     if (!compact)
         return fail_memory();
+    /* Neither end of it is a space. One that parts two digits stays. */
     for (size_t i = 0; bulk->key && i < bulk->size; i++) {
-        compact[size] = bulk->text[i];
-        size += !is_space(bulk->text[i]);
+        const char *at = bulk->text + i;
+        bool spacing = size && is_space(*at) &&
+                       (is_sign(compact[size - 1]) || is_sign(at[1]) || is_space(at[1]));
+        if (!spacing)
+            compact[size++] = *at;
     }
     *hash = XXH3_64bits(compact, size);
     return 0;

@@ -84,9 +84,10 @@ def test_a_long_field_means_what_json_says(start_daemon):
     assert daemon.request(write | {"data": "00"}) == daemon.request(write | {"data": "00"})
     assert daemon.request(write | {"data": "01"})["code"] == "EEXIST"
     gather = b'{"op":"gather","id":2,"to":"out","from":"rows","indices":%s}'
-    assert daemon.request(gather % b"[1,2]")["bytes"] == 2
-    assert daemon.request(gather % b"[ 1,\n2 ]")["bytes"] == 2
-    assert daemon.request(gather % b"[2,1]")["code"] == "EEXIST"
+    assert daemon.request(gather % b"[1,23]")["bytes"] == 2
+    assert daemon.request(gather % b"[ 1 ,\n 23  ]")["bytes"] == 2
+    for other in b"[23,1]", b"[1,2 3]":
+        assert daemon.request(gather % other)["code"] == "EEXIST"
     for digit in "/:@G`g":
         answer = daemon.request({"op": "buffer.write", "name": "out", "data": "0" * 99 + digit})
         assert "two hex digits" in answer["error"]
