@@ -117,6 +117,7 @@ DEFINE_AUTO(struct device, device_close)
 /*
  * For the process that drains feeds, before it pins anything. From then on, neither pinning nor a
  * new stream keeps another thread's copies waiting. Loading a kernel does, so load them early.
+ * After a failure the device works as before.
  */
 static inline int device_prepare_drains(struct device *device) {
     return device->ops->prepare_drains(device);

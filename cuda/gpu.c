@@ -364,12 +364,13 @@ static int gpu_prepare_drains(struct device *device) {
     struct gpu *gpu = gpu_of(device);
     CUcontext apart;
 
+    TRY(grow_stream_pools(device));
     TRY(DRIVER(cuCtxCreate, &apart, NULL, 0, 0, gpu->handle));
     gpu->pinning = apart;
     /* It runs no kernel, and stacks are half of a context's GPU memory. */
-    int r = DRIVER(cuCtxSetLimit, CU_LIMIT_STACK_SIZE, 0);
+    driver.cuCtxSetLimit(CU_LIMIT_STACK_SIZE, 0);
     driver.cuCtxPopCurrent(&apart);
-    return r < 0 ? r : grow_stream_pools(device);
+    return 0;
 }
 
 static void gpu_close(struct device *device) {

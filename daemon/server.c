@@ -132,14 +132,22 @@ static int apply_limits(struct server *server, struct config *config) {
     return 0;
 }
 
-/* Does now what would later hold up a flowing feed. */
-static int prepare_device(struct device *device) {
-    TRY(device_prepare_drains(device));
-    int r = drain_load_kernels(device);
+/*
+ * Does now what would later hold up a flowing feed. All works without, and a restart on a GPU that
+ * is full must still adopt its feeds.
+ */
+static void prepare_device(struct server *server) {
+    int r = drain_load_kernels(server->device);
+
     if (r == 0)
-        r = transfer_load_kernels(device);
+        r = transfer_load_kernels(server->device);
     /* A GPU that is too old for this build's kernels still has its copy engines. */
-    return r == -ENOEXEC ? 0 : r;
+    if (r == 0 || r == -ENOEXEC)
+        r = device_prepare_drains(server->device);
+    if (r < 0)
+        server_problem(server,
+                       "new buffers and feeds will hold up the flowing ones for moments: %s",
+                       error_message());
 }
 
 static int start(struct server *server) {
@@ -149,11 +157,11 @@ static int start(struct server *server) {
     TRY(settings_copy(&server->first_settings, &server->config->settings));
     TRY(lock_runtime_dir(server));
     TRY(device_open(first_given(server->options.gpu, gpu), &server->device));
-    TRY(prepare_device(server->device));
     TRY(apply_limits(server, server->config));
     if (evthread_use_pthreads() < 0 || !(server->loop = event_base_new()) ||
         !(server->problems = json_array()))
         return fail_memory();
+    prepare_device(server);
     TRY(open_board(server));
     TRY(replies_create(&server->replies));
     TRY(clients_start(server));

@@ -5,11 +5,11 @@
 #define CONTESTS_BITS 10
 /* A rival must be this much faster than the first guess, which asks less of the caller. */
 #define MARGIN 1.05
-/* A route that is this much slower than the leader in its second try gets no third. */
+/* A rival that is this much slower than the leader in its second try has lost, unless it warms. */
 #define HOPELESS 1.5
 /*
  * Sleeping threads take several short transfers to come up to speed. So while each try is this much
- * faster than those before, a route gets another, as long as all of them together are brief.
+ * faster than those before, a rival gets another, as long as all of them together are brief.
  */
 #define WARMING 1.1
 #define WARMING_NS_MOST MILLISECOND

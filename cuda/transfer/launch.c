@@ -8,18 +8,20 @@
 /* Small rows cross the link faster with four to a warp than with more. */
 #define LINK_TEAM 8
 
-int transfer_load_kernels(struct device *device) {
+static int load_missing(struct device *device, struct function *functions[KERNEL_COUNT]) {
     for (size_t i = 0; i < KERNEL_COUNT; i++)
-        TRY(device_load(device, &transfer_kernels[i], &(struct function *){0}));
+        if (!functions[i])
+            TRY(device_load(device, &transfer_kernels[i], &functions[i]));
     return 0;
+}
+
+int transfer_load_kernels(struct device *device) {
+    return load_missing(device, (struct function *[KERNEL_COUNT]){0});
 }
 
 static int load_kernels(struct engine *engine) {
     LOCKED(&engine->lock);
-    for (size_t i = 0; i < KERNEL_COUNT; i++)
-        if (!engine->functions[i])
-            TRY(device_load(engine->device, &transfer_kernels[i], &engine->functions[i]));
-    return 0;
+    return load_missing(engine->device, engine->functions);
 }
 
 /* Enough threads to take a piece in one access each, and so few that small pieces share a warp. */
