@@ -17,7 +17,7 @@ void sleeper_wake_mover(const struct sleeper *sleeper) {
 }
 
 static int spin(struct need *need, uint64_t start, uint64_t deadline) {
-    bool pays = !need->long_waits || *need->long_waits < LONG_WAITS;
+    bool pays = !need->crowded && (!need->long_waits || *need->long_waits < LONG_WAITS);
     uint64_t end = pays ? MIN(deadline, start + SPIN_TIME) : 0;
     int met = 0;
 

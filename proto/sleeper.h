@@ -16,6 +16,7 @@ struct need {
     uint64_t position;
     uint64_t run;
     unsigned *long_waits; /* if set, it keeps a count there, and spins only while that pays */
+    bool crowded; /* so many others may wait that their spinning would take the mover's CPU */
 };
 
 /*
