@@ -66,6 +66,20 @@ DECLARE_IMAGE(resident);
 static const struct kernel kernel = {IMAGE(resident), "drain_resident", resident_on_host,
                                      .resident = true};
 
+/* Small enough that full slots keep every block busy, large enough to outweigh the polling. */
+static uint64_t job_size_for(const struct drain_plan *plan, unsigned blocks) {
+    uint64_t share = plan->shape->slots * plan->shape->page_size / blocks;
+    uint64_t size = 16 * KIB;
+
+    /* With two jobs a block copies while it waits for the link, at a cost to whoever shares its SM.
+     */
+    if (!plan->device->mps && share >= 64 * KIB)
+        share /= 2;
+    while (size < 256 * KIB && 2 * size <= share)
+        size *= 2;
+    return size;
+}
+
 int resident_load(struct device *device) {
     return device_load(device, &kernel, &(struct function *){0});
 }
@@ -79,11 +93,7 @@ int resident_create(const struct drain_plan *plan, struct resident **out) {
     resident->plan = plan;
     resident->blocks = blocks;
 
-    /* Small enough that full slots keep every block busy, large enough to outweigh the polling. */
-    resident->job_size = 16 * KIB;
-    while (resident->job_size < 256 * KIB &&
-           2 * resident->job_size * blocks <= plan->shape->slots * plan->shape->page_size)
-        resident->job_size *= 2;
+    resident->job_size = job_size_for(plan, blocks);
 
     TRY(device_load(plan->device, &kernel, &resident->function));
     TRY(stream_create(plan->device, &resident->stream));
