@@ -39,16 +39,18 @@ int host_memory_left(uint64_t *free, uint64_t *total) {
     return 0;
 }
 
-/* Reserves address space, aligned so that huge pages can be mapped whole. */
+/* Reserves address space, aligned so that huge pages are mapped whole and few copies span two pins.
+ */
 static char *reserve(size_t size) {
+    size_t alignment = size > HUGE_PAGE ? PIN_PIECE : HUGE_PAGE;
     char *start =
-        mmap(NULL, size + HUGE_PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+        mmap(NULL, size + alignment, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (start == MAP_FAILED)
         return NULL;
-    size_t lead = round_up((uintptr_t)start, HUGE_PAGE) - (uintptr_t)start;
+    size_t lead = round_up((uintptr_t)start, alignment) - (uintptr_t)start;
     if (lead)
         munmap(start, lead);
-    munmap(start + lead + size, HUGE_PAGE - lead);
+    munmap(start + lead + size, alignment - lead);
     return start + lead;
 }
 
