@@ -53,7 +53,9 @@ def of_cuda_interface(array: Any, device: native.Device, stream: int) -> native.
     interface = array.__cuda_array_interface__
     if interface.get("mask") is not None:
         raise ValueError("a masked array cannot be transferred")
-    item, theirs = item_of(np.dtype(interface["typestr"])), interface.get("stream")
+    is_bfloat16 = interface.get("descr") == BFLOAT16.descr
+    item = item_of(BFLOAT16 if is_bfloat16 else np.dtype(interface["typestr"]))
+    theirs = interface.get("stream")
     if stream != ALL_WORK and theirs is not None and not device.is_host:
         follow(device, stream, theirs)
     plain = {key: value for key, value in interface.items() if key != "descr"}  # no fields
