@@ -63,12 +63,26 @@ static int read_and_write_rows(void *context, uint64_t first, uint64_t count) {
     return pack_rows(staging, &cursor);
 }
 
+/* A team shares out bytes, in pieces that are larger than the staging. */
+static int work_in_lots(void *context, uint64_t offset, uint64_t size) {
+    struct trial *trial = context;
+    uint64_t row_size = trial->scene->transfer.row_size;
+    uint64_t end = (offset + size) / row_size;
+
+    for (uint64_t first = offset / row_size, count; first < end; first += count) {
+        count = MIN(end - first, LOT_SIZE / row_size);
+        TRY(trial->work(trial, first, count));
+    }
+    return 0;
+}
+
 static int run_trial(void *context) {
     struct trial *trial = context;
     const struct gpustage_transfer *gather = &trial->scene->transfer;
 
     scene_advance(trial->scene);
-    return team_run(trial->team, gather->count, LOT_SIZE / gather->row_size, trial->work, trial);
+    return team_run(trial->team, gather->count * gather->row_size, gather->row_size, work_in_lots,
+                    trial);
 }
 
 int print_cpu_limits(struct scene *scene, double baseline) {
