@@ -70,7 +70,8 @@ def test_a_window_is_not_released_before_a_slow_kernel_has_read_it(gs, feed, tor
     assert slow_sums(gs, feed, torch, lambda side: None)
     assert slow_sums(gs, feed, torch, lambda side: side)
     # Released on a stream that does not read it, the window is overwritten: the test can fail.
-    assert not slow_sums(gs, feed, torch, lambda side: torch.cuda.Stream())
+    # Other processes on the GPU may delay that release enough, so it gets several tries.
+    assert not all(slow_sums(gs, feed, torch, lambda side: torch.cuda.Stream()) for _ in range(8))
 
 
 @pytest.mark.gpu

@@ -29,7 +29,9 @@ class Terminal:
 
     def __init__(self, socket, command, environment):
         self.tmux = ["tmux", "-u", "-f", "/dev/null", "-S", socket]
-        shell = ["sh", "-c", 'trap : INT; env "$@"; echo "exit status $?"; read line', "sh"]
+        # With those two variables set, ncurses ignores the window's size.
+        script = 'trap : INT; unset LINES COLUMNS; env "$@"; echo "exit status $?"; read line'
+        shell = ["sh", "-c", script, "sh"]
         session = ["new-session", "-d", "-x", 80, "-y", 24, *shell, *command]
         run(*self.tmux, *session, env=environment | {"LC_ALL": "C.UTF-8"})
 
