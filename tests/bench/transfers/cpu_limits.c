@@ -7,10 +7,16 @@
 #include "proto/team.h"
 #include "proto/uncached.h"
 
+struct part {
+    const char *name;
+    int (*work)(void *trial, uint64_t first, uint64_t count);
+    bool beside_copy;
+};
+
 struct trial {
     struct scene *scene;
     struct team *team;
-    int (*work)(void *trial, uint64_t first, uint64_t count);
+    const struct part *part;
     word_t sum;
 };
 
@@ -71,39 +77,44 @@ static int work_in_lots(void *context, uint64_t offset, uint64_t size) {
 
     for (uint64_t first = offset / row_size, count; first < end; first += count) {
         count = MIN(end - first, LOT_SIZE / row_size);
-        TRY(trial->work(trial, first, count));
+        TRY(trial->part->work(trial, first, count));
     }
     return 0;
 }
 
+/* The copy has the gather's size and waits for nothing, as if handing rows over took no time. */
 static int run_trial(void *context) {
     struct trial *trial = context;
-    const struct gpustage_transfer *gather = &trial->scene->transfer;
+    struct scene *scene = trial->scene;
+    const struct worker *worker = scene->worker;
+    uint64_t row_size = scene->transfer.row_size;
+    uint64_t size = scene->transfer.count * row_size;
+    struct gpustage_transfer copy = copy_of(whole(&scene->result), whole(&scene->table), size);
 
-    scene_advance(trial->scene);
-    return team_run(trial->team, gather->count * gather->row_size, gather->row_size, work_in_lots,
-                    trial);
+    scene_advance(scene);
+    if (trial->part->beside_copy)
+        TRY(gpustage_transfer_enqueue(worker->connection, &copy, worker->stream));
+    TRY(team_run(trial->team, size, row_size, work_in_lots, trial));
+    return stream_wait(worker->device, worker->stream);
 }
 
 int print_cpu_limits(struct scene *scene, double baseline) {
-    static const struct {
-        const char *name;
-        int (*work)(void *, uint64_t, uint64_t);
-    } parts[] = {
+    static const struct part parts[] = {
         {"the CPUs only read", read_rows},
         {"the CPUs only write", write_rows},
         {"the CPUs pack, and nothing is sent", read_and_write_rows},
+        {"the CPUs pack, beside an unrelated copy", read_and_write_rows, true},
     };
     const struct gpustage_transfer *gather = &scene->transfer;
     AUTO(team_free) struct team *team = NULL;
 
     TRY(team_create(engine_default_threads(), &team));
-    for (size_t i = 0; i < COUNT_OF(parts); i++) {
+    for (const struct part *part = parts; part < parts + COUNT_OF(parts); part++) {
         struct bench_row row = {"G1", "GB/s", .baseline = baseline};
-        TRY(time_rivals(&(struct timed){run_trial, &(struct trial){scene, team, parts[i].work}}, 1,
-                        options.duration / 8, gather->count * gather->row_size, &row.ours));
+        TRY(time_rivals(&(struct timed){run_trial, &(struct trial){scene, team, part}}, 1,
+                        options.duration / 4, gather->count * gather->row_size, &row.ours));
         bench_print(row, "%" PRIu64 " rows of %" PRIu64 " B, %s", gather->count, gather->row_size,
-                    parts[i].name);
+                    part->name);
     }
     return 0;
 }

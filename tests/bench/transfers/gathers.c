@@ -137,7 +137,7 @@ static int without_sms_job(struct worker *worker, void *shared) {
         scene->transfer.flags = GPUSTAGE_CAP_SMS;
         for (int daemon = 1; daemon >= 0; daemon--) {
             scene->through_daemon = daemon;
-            TRY(time_gather(scene, false, options.duration / 8, &row));
+            TRY(time_gather(scene, false, options.duration / 4, &row));
             bench_print(row, "%d rows of %" PRIu64 " B, no SMs, %s", ROWS_MAX / 2, small_rows[i],
                         daemon ? "through the daemon" : "on a stream");
         }
