@@ -145,6 +145,7 @@ struct feed_state {
     word_t producer_refused; /* the producer broke the slot protocol, and was cut off */
     word_t first_run;
     word_t next_run;
+    word_t crowded; /* it has too many readers for them to spin */
 
     /* Clients have no use for the rest. */
     alignas(CACHE_LINE) struct owner producer;

@@ -9,6 +9,7 @@
 #include "daemon/service/store.h"
 #include "daemon/sources/source.h"
 #include "proto/bell.h"
+#include "proto/thread.h"
 
 #define STORE_NAME(kind, owner) kind "/%" PRIx64 ".%" PRIx64, (owner).client, (owner).handle
 
@@ -52,11 +53,19 @@ int attachment_create(struct feed *feed, struct client *client, uint64_t handle,
     return *out ? equip(*out, producer, their_bell) : fail_memory();
 }
 
+/* Readers that spin must leave CPUs to the mover and the producer. The caller holds the lock. */
+static void count_readers(struct feed *feed, int change) {
+    feed->readers_attached += change;
+    word_store(&feed->state->crowded, feed->readers_attached > (int)MAX(thread_cpus(0) * 3 / 4, 2));
+}
+
 /* The caller holds the lock. From here on the mover looks at the attachment. */
 static int enlist(struct attachment *attachment) {
     struct feed *feed = attachment->feed;
 
     LIST_INSERT_HEAD(&feed->attachments, attachment, link);
+    if (attachment->place)
+        count_readers(feed, 1);
     duty_wake(feed->duty);
     return duty_watch(feed->duty, attachment->bell);
 }
@@ -111,6 +120,8 @@ static void withdraw(struct attachment *attachment, enum parting parting) {
         return;
     }
     LIST_REMOVE(attachment, link);
+    if (attachment->place)
+        count_readers(feed, -1);
     if (attachment->place && parting != PARTING_EXIT)
         vacate(feed, attachment->place);
     duty_unwatch(feed->duty, attachment->bell);

@@ -50,6 +50,7 @@ struct feed {
     pthread_mutex_t lock;
     word_t lock_wanted;
     LIST_HEAD(, attachment) attachments;
+    int readers_attached;
     struct attachment *producer;
     word_t producer_can_wait; /* false if unknown, as after a restart */
     unsigned places_end;      /* no place from here on is used */

@@ -4,6 +4,8 @@
 #include <poll.h>
 #include <stdio.h>
 
+#include "client/lib/feed/tie.h"
+#include "proto/thread.h"
 #include "tests/feed/pages.h"
 
 #define FEEDS 40
@@ -91,9 +93,31 @@ static void one_page_wakes_every_sleeping_reader(void **state) {
     rig_close(&rig);
 }
 
+static void readers_spin_again_when_the_crowd_has_gone(void **state) {
+    gpustage_reader *readers[READERS];
+    struct rig rig;
+
+    rig_open(&rig, state, "\"page-size\": 4096, \"ring-size\": \"64K\"", 0);
+    for (unsigned i = 0; i < READERS; i++) {
+        char name[16];
+        snprintf(name, sizeof name, "r%u", i);
+        ok(gpustage_reader_open(rig.connection, "f", name, 0, &readers[i]));
+    }
+    /* A reader starts with its tie. */
+    const word_t *crowded = &((const struct tie *)readers[0])->state->crowded;
+    assert_int_equal(word_load(crowded), thread_cpus(0) * 3 / 4 < READERS);
+    /* Their places stay. */
+    for (unsigned i = 1; i < READERS; i++)
+        ok(gpustage_reader_close(readers[i]));
+    assert_false(word_load(crowded));
+    ok(gpustage_reader_close(readers[0]));
+    rig_close(&rig);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         DAEMON_TEST(a_few_movers_serve_many_feeds),
+        DAEMON_TEST(readers_spin_again_when_the_crowd_has_gone),
         DAEMON_TEST(one_page_wakes_every_sleeping_reader),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

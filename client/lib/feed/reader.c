@@ -21,8 +21,7 @@ struct gpustage_reader {
     struct tie tie;
     struct reader_page *page;
     bool monitor;
-    unsigned long_waits;                /* under `tie.waiting` */
-    const struct place *first_of_crowd; /* places fill from the first, and this is one too many */
+    unsigned long_waits; /* under `tie.waiting` */
 
     /* Under the order's lock. */
     uint64_t position, run, sequence; /* where the next window starts */
@@ -78,12 +77,6 @@ static void take_place(gpustage_reader *reader) {
     run_copy_drop(TAKE(reader->run_copy));
 }
 
-/* The readers that may spin, and still leave CPUs to the mover and the producer. */
-static unsigned spinners_most(void) {
-    long cpus = sysconf(_SC_NPROCESSORS_ONLN);
-    return (unsigned)MIN(MAX(cpus * 3 / 4, 2), READERS_MAX - 1);
-}
-
 int gpustage_reader_open(gpustage *connection, const char *feed, const char *name, unsigned flags,
                          gpustage_reader **out) {
     struct device *device;
@@ -111,7 +104,6 @@ int gpustage_reader_open(gpustage *connection, const char *feed, const char *nam
     }
     reader->page = (struct reader_page *)reader->tie.page->base;
     reader->tie.sleeper.alarm = &reader->page->alarm;
-    reader->first_of_crowd = &reader->tie.state->places[spinners_most()];
     take_place(reader);
     *out = TAKE(reader);
     return 0;
@@ -315,7 +307,7 @@ int gpustage_reader_acquire_some(gpustage_reader *reader, uint32_t least, uint32
 
     struct wish wish = {{.check = try_wish,
                          .long_waits = &reader->long_waits,
-                         .crowded = word_load(&reader->first_of_crowd->used)},
+                         .crowded = word_load(&tie->state->crowded)},
                         reader,
                         least,
                         (uint32_t)MIN(most, limit),
