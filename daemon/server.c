@@ -162,6 +162,7 @@ static int start(struct server *server) {
         !(server->problems = json_array()))
         return fail_memory();
     prepare_device(server);
+    server->lasting_problems = json_array_size(server->problems);
     TRY(open_board(server));
     TRY(replies_create(&server->replies));
     TRY(clients_start(server));
@@ -233,7 +234,8 @@ static void report_if_changed(struct server *server, const struct config *config
 void server_reload(struct server *server) {
     AUTO(config_free) struct config *config = NULL;
 
-    json_array_clear(server->problems);
+    while (json_array_size(server->problems) > server->lasting_problems)
+        json_array_remove(server->problems, server->lasting_problems);
     if (config_load(server->options.config_path, &config) < 0 || apply_limits(server, config) < 0) {
         server_problem(server, "the config was not reloaded: %s", error_message());
         return;

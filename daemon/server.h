@@ -33,7 +33,8 @@ struct server {
     uint64_t start_time;
     bool stopping;
     unsigned jobs;
-    json_t *problems; /* sentences about the config or a restart, for status */
+    json_t *problems;        /* sentences about the config or a restart, for status */
+    size_t lasting_problems; /* the first of them, which no reload mends */
 
     struct control *control;
     struct replies *replies;
