@@ -88,9 +88,9 @@ static int load_lot(struct lot *lot, struct chunk *chunk) {
 
     lot->packing = chunk->packing;
     if (chunk->unread) {
-        const struct transfer *gather = chunk->cursor.transfer;
-        lot->to = gather->to.base + chunk->cursor.next * gather->row_size;
-        lot->size = (chunk->cursor.end - chunk->cursor.next) * gather->row_size;
+        struct piece rows = cursor_rows_piece(&chunk->cursor, lot->staging);
+        lot->to = rows.to;
+        lot->size = rows.size;
         return pack_rows(lot->staging, &chunk->cursor);
     }
     lot->to = cut->pieces[0].to;

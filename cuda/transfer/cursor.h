@@ -46,6 +46,13 @@ static inline bool cursor_ended(const struct cursor *cursor) {
     return cursor->next == cursor->end && !cursor->rest.size;
 }
 
+/* The copy that brings a gather's remaining rows from `staging` to their place. */
+static inline struct piece cursor_rows_piece(const struct cursor *cursor, const char *staging) {
+    const struct transfer *gather = cursor->transfer;
+    return (struct piece){gather->to.base + cursor->next * gather->row_size, staging,
+                          (cursor->end - cursor->next) * gather->row_size};
+}
+
 /* Takes the next pieces, joining neighbours. There may be none, if entries were empty. */
 int cursor_cut(struct cursor *, struct cut *);
 /* Hands the next entries of a gather or a scatter to a new cursor, unread. */

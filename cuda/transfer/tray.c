@@ -30,11 +30,8 @@ bool tray_takes_rows(const struct transfer *transfer, const struct plan *plan) {
 }
 
 int tray_load_rows(struct tray *tray, struct cursor *cursor) {
-    uint64_t size = cursor->transfer->row_size;
-
-    tray->cut.bytes = (cursor->end - cursor->next) * size;
-    tray->crossing = (struct piece){cursor->transfer->to.base + cursor->next * size, tray->staging,
-                                    tray->cut.bytes};
+    tray->crossing = cursor_rows_piece(cursor, tray->staging);
+    tray->cut.bytes = tray->crossing.size;
     return pack_rows(tray->staging, cursor);
 }
 
