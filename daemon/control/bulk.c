@@ -90,14 +90,14 @@ json_t *bulk_load(const char *text, size_t size, struct bulk *bulk, json_error_t
     return json_loadb(text, size, JSON_REJECT_DUPLICATES, error);
 }
 
-int bulk_hash(const struct bulk *bulk, uint64_t *hash) {
-    AUTO_FREE char *compact = malloc(bulk->size + 1);
+static int hash_list(const struct bulk *bulk, uint64_t *hash) {
+    AUTO_FREE char *compact = malloc(bulk->size);
     size_t size = 0;
 
     if (!compact)
         return fail_memory();
     /* Neither end of it is a space. One that parts two digits stays. */
-    for (size_t i = 0; bulk->key && i < bulk->size; i++) {
+    for (size_t i = 0; i < bulk->size; i++) {
         const char *at = bulk->text + i;
         bool spacing = size && is_space(*at) &&
                        (is_sign(compact[size - 1]) || is_sign(at[1]) || is_space(at[1]));
@@ -105,6 +105,13 @@ int bulk_hash(const struct bulk *bulk, uint64_t *hash) {
             compact[size++] = *at;
     }
     *hash = XXH3_64bits(compact, size);
+    return 0;
+}
+
+int bulk_hash(const struct bulk *bulk, uint64_t *hash) {
+    if (bulk->key && *bulk->text == '[')
+        return hash_list(bulk, hash);
+    *hash = bulk->key ? XXH3_64bits(bulk->text, bulk->size) : 0;
     return 0;
 }
 
