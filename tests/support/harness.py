@@ -135,6 +135,11 @@ class Daemon:
     def status(self):
         return self.request({"op": "status"})
 
+    def remove_buffer(self, name):
+        """Waits until status no longer lists it."""
+        self.ask("buffer.remove", name=name)
+        eventually(lambda: all(each["name"] != name for each in self.status()["buffers"]))
+
     def feed(self, name):
         return next(feed for feed in self.status()["feeds"] if feed["name"] == name)
 

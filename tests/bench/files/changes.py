@@ -15,11 +15,6 @@ FEEDS = {
 }
 
 
-def remove_buffer(daemon, name):
-    daemon.ask("buffer.remove", name=name)
-    harness.eventually(lambda: name not in [each["name"] for each in daemon.status()["buffers"]])
-
-
 def first_transfers(daemon):
     """They start the daemon's threads, streams and staging."""
     for route in "dma", "pack", "kernel":
@@ -37,8 +32,8 @@ def steps(daemon, size, seconds):
         ),
         "the first transfers": lambda: first_transfers(daemon),
         "a feed is added": lambda: daemon.ctl("feed", "add", "new", *keys),
-        "the host buffer is removed": lambda: remove_buffer(daemon, "host"),
-        "the GPU buffer is removed": lambda: remove_buffer(daemon, "gpu"),
+        "the host buffer is removed": lambda: daemon.remove_buffer("host"),
+        "the GPU buffer is removed": lambda: daemon.remove_buffer("gpu"),
         "the feed is removed": lambda: daemon.ctl("feed", "remove", "new"),
     }
 

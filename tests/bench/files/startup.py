@@ -40,16 +40,11 @@ def adopt(daemon):
     daemon.ask("copy", to="small", from_="large", size=8)
 
 
-def remove_large(daemon):
-    daemon.ask("buffer.remove", name="large")
-    harness.eventually(lambda: len(daemon.status()["buffers"]) == 1)
-
-
 def make_and_adopt(daemon, size):
     made = seconds_of(daemon.ask, "buffer.create", name="large", size=size)
     daemon.kill()
     adopted = seconds_of(adopt, daemon)
-    remove_large(daemon)
+    daemon.remove_buffer("large")
     return made, adopted
 
 
